@@ -1,6 +1,6 @@
 //! What can go wrong.
 
-use std::{fmt, time::Duration};
+use std::{fmt, ops::Deref, sync::Arc, time::Duration};
 
 use humantime::format_duration;
 
@@ -106,9 +106,43 @@ pub enum Error {
         seen: Token,
     },
 
+    /// A fenced store failed. The driver's own error is the source.
+    #[error("the store failed: {0}")]
+    Store(#[source] StoreError),
+
     /// The client was shut down.
     #[error("the client was shut down")]
     Shutdown,
+}
+
+/// A database driver's own error. Get it back with `downcast_ref`.
+// Not an `Error` itself, so that `Error::source` gives the driver's error and not this wrapper.
+#[derive(Clone, Debug)]
+pub struct StoreError(Arc<dyn std::error::Error + Send + Sync>);
+
+impl StoreError {
+    /// Wraps a driver's error.
+    pub fn new(error: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self(Arc::new(error))
+    }
+}
+
+impl Deref for StoreError {
+    type Target = dyn std::error::Error + Send + Sync;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.0
+    }
+}
+
+impl fmt::Display for StoreError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // tokio-postgres says only "db error", and keeps the server's words in its source.
+        match self.0.source() {
+            Some(source) => write!(f, "{}: {source}", self.0),
+            None => write!(f, "{}", self.0),
+        }
+    }
 }
 
 /// Why a guard stopped being valid. Loss is permanent.
