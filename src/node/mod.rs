@@ -1,0 +1,4 @@
+//! One Redis node.
+
+#[allow(dead_code)]
+pub(crate) mod dial;
