@@ -135,16 +135,14 @@ fn raise_marks(db: &Connection, claim: &Claim) -> Result<()> {
 /// Takes the database's write lock, and returns the floor.
 fn lock_fence(db: &Connection) -> Result<i64> {
     // A deferred transaction waits for the lock only if it writes before it reads.
-    match db.prepare_cached("UPDATE redfence_meta SET floor = floor WHERE 0") {
-        Ok(mut lock) => lock.execute([])?,
-        Err(_) if !is_installed(db)? => {
-            return Err(Error::Config(
-                "the database has no fence: call `redfence::store::sqlite::install`".into(),
-            ));
-        }
-        Err(error) => return Err(error.into()),
-    };
-    floor(db)
+    let lock = db.prepare_cached("UPDATE redfence_meta SET floor = floor WHERE 0");
+    match lock.and_then(|mut lock| lock.execute([])) {
+        Ok(_) => floor(db),
+        Err(_) if matches!(is_installed(db), Ok(false)) => Err(Error::Config(
+            "the database has no fence: call `redfence::store::sqlite::install`".into(),
+        )),
+        Err(error) => Err(error.into()),
+    }
 }
 
 fn floor(db: &Connection) -> Result<i64> {
@@ -155,7 +153,8 @@ fn floor(db: &Connection) -> Result<i64> {
 }
 
 fn is_installed(db: &Connection) -> Result<bool> {
-    Ok(db.table_exists(None, "redfence_meta")?)
+    // `table_exists` answers from a cached schema, which misses another connection's install.
+    Ok(db.prepare("SELECT 1 FROM sqlite_schema WHERE name = 'redfence_meta'")?.exists([])?)
 }
 
 fn read_only<T, E: From<Error>>(
