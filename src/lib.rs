@@ -7,6 +7,8 @@ mod node;
 mod protocol;
 #[cfg(any(feature = "postgres", feature = "redis-store", feature = "sqlite"))]
 pub mod store;
+#[cfg(all(feature = "testing", unix))]
+pub mod testing;
 
 pub use config::Config;
 pub use error::{Error, Failure, Loss, NodeFailure, Result, StoreError};

@@ -19,13 +19,14 @@ pub(crate) struct Endpoint {
     own: Credentials,
     defaults: Credentials,
     tls: TlsFiles,
+    detour: Option<u16>,
 }
 
 impl Endpoint {
     pub(super) fn parse(url: &str) -> Checked<Self> {
         let (address, own) = address::parse(url)?;
         let (defaults, tls) = Default::default();
-        Ok(Self { label: address.to_string(), address, own, defaults, tls })
+        Ok(Self { label: address.to_string(), address, own, defaults, tls, detour: None })
     }
 
     pub(super) fn parse_all(urls: impl IntoIterator<Item = impl AsRef<str>>) -> Checked<Vec<Self>> {
@@ -48,8 +49,9 @@ impl Endpoint {
         }
     }
 
+    /// The port to dial.
     pub(crate) fn port(&self) -> u16 {
-        self.address.port
+        self.detour.unwrap_or(self.address.port)
     }
 
     pub(crate) fn db(&self) -> u32 {
@@ -98,7 +100,7 @@ impl Endpoint {
     }
 
     pub(super) fn same_server(&self, other: &Self) -> bool {
-        (&self.address.host, self.port()) == (&other.address.host, other.port())
+        self.address.host == other.address.host && self.address.port == other.address.port
     }
 
     /// Whether this is the same database as `wanted`, over a link that is no weaker.
@@ -113,6 +115,10 @@ impl Endpoint {
     /// Adds credentials of this node's own. Those in its URL come first.
     pub(super) fn with_credentials(self, credentials: Credentials) -> Self {
         Self { own: self.own.or(credentials), ..self }
+    }
+
+    pub(super) fn follow(&mut self, detours: &[(String, u16)]) {
+        self.detour = detours.iter().find(|(from, _)| *from == self.label).map(|&(_, port)| port);
     }
 
     pub(super) fn require_tls(&mut self) {

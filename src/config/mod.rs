@@ -52,6 +52,8 @@ pub struct Config {
     tls: TlsFiles,
     /// The variables that the file names as holding passwords.
     password_variables: Vec<String>,
+    /// Addresses that are dialled on another port, where a fault proxy listens.
+    detours: Vec<(String, u16)>,
 }
 
 impl Config {
@@ -184,7 +186,15 @@ impl Config {
         }
         let shared = Credentials::shared(self.nodes.iter().map(Endpoint::credentials));
         endpoint.set_defaults(self.credentials.clone().or(shared), self.tls.clone());
+        endpoint.follow(&self.detours);
         Ok(endpoint)
+    }
+
+    /// Sends all traffic for these addresses, even if learnt from the roster, to other ports.
+    #[cfg(all(feature = "testing", unix))]
+    pub(crate) fn with_detours(mut self, detours: Vec<(String, u16)>) -> Self {
+        self.nodes.iter_mut().for_each(|node| node.follow(&detours));
+        Self { detours, ..self }
     }
 
     fn uses_tls(&self) -> bool {

@@ -44,6 +44,7 @@ impl Settings {
             credentials: self.credentials,
             tls: self.tls,
             password_variables: self.password_variables,
+            detours: Vec::new(),
         };
         Ok(config.share_defaults())
     }
