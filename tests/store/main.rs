@@ -6,6 +6,7 @@ mod conformance;
 mod postgres;
 #[path = "../support/postgres.rs"]
 mod postgres_server;
+mod redis;
 mod shell;
 mod sqlite;
 

@@ -28,7 +28,7 @@ pub struct Database {
 }
 
 impl Database {
-    /// Creates a database on a server that does not wait for the disk.
+    /// Creates a database whose commits do not wait for the disk, unless a session asks.
     pub fn create() -> Self {
         static SHARED: Mutex<Weak<Server>> = Mutex::new(Weak::new());
         static NEXT: AtomicU32 = AtomicU32::new(0);
@@ -89,7 +89,7 @@ impl Server {
         let supervisor = command(Path::new("sh"))
             .args(["-c", SUPERVISOR, "sh"])
             .arg(binaries.join("postgres"))
-            .args(["-D", "data", "--listen_addresses=", "--port=5432", "--fsync=off"])
+            .args(["-D", "data", "--listen_addresses=", "--port=5432", "--synchronous_commit=off"])
             .args(["--max_connections=300", "-k"])
             .arg(dir.path())
             .stdin(Stdio::piped())
