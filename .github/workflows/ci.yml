@@ -1,0 +1,21 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  ci:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      # Pinned, since each release of clippy brings new warnings.
+      - run: rustup toolchain install 1.95.0 --profile minimal --component clippy,rustfmt
+      - run: .ci/run
+        env:
+          RUSTUP_TOOLCHAIN: 1.95.0
