@@ -72,3 +72,6 @@ fn tls_client(_: &Endpoint) -> RedisResult<Client> {
 fn unusable(why: String) -> RedisError {
     (ErrorKind::InvalidClientConfig, "bad configuration", why).into()
 }
+
+#[cfg(all(test, feature = "testing", feature = "tls", unix))]
+mod tests;
