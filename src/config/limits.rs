@@ -5,7 +5,8 @@ use std::time::Duration;
 use super::Checked;
 
 pub(super) const MAX_NODES: usize = 9;
-pub(super) const MAX_CONFIG_BYTES: u64 = 32 * 1024;
+/// Small, because the YAML parser takes quadratic time on deep nesting.
+pub(super) const MAX_CONFIG_BYTES: u64 = 16 * 1024;
 pub(super) const MAX_PASSWORD_FILE_BYTES: u64 = 16 * 1024;
 #[cfg(feature = "tls")]
 pub(super) const MAX_PEM_BYTES: u64 = 1024 * 1024;

@@ -124,7 +124,7 @@ fn a_mistake_in_a_file_is_named_by_key_and_line() {
 
 #[test]
 fn an_oversized_or_missing_file_is_refused() {
-    assert_refused(load("#".repeat(32 * 1024 + 1), &[]), &["32 KiB"]);
+    assert_refused(load("#".repeat(16 * 1024 + 1), &[]), &["16 KiB"]);
     assert_refused(Config::from_file("no/such.yaml"), &["cannot read", "such.yaml"]);
 }
 
