@@ -31,6 +31,10 @@ pub enum Error {
         nodes: Vec<NodeFailure>,
     },
 
+    /// A node that an administrative call needs has failed.
+    #[error(transparent)]
+    Node(NodeFailure),
+
     /// The lock was lost while it was held.
     #[error(transparent)]
     Lost(#[from] Loss),
@@ -152,7 +156,8 @@ pub enum Loss {
     /// Validity ended before a renewal reached a quorum.
     #[error("the lock was lost: no renewal reached a quorum in time{}", Listed(.nodes))]
     NotRenewed {
-        /// The nodes that did not count in the last attempt. Empty if the process was paused.
+        /// The nodes that did not count in the last attempt. Empty if none was decided, as when
+        /// the process was paused or the nodes were silent.
         nodes: Vec<NodeFailure>,
     },
     /// A fixed lease ran out.
@@ -195,6 +200,9 @@ pub enum Failure {
     /// The node did not answer in time.
     #[error("no answer in time")]
     Timeout,
+    /// The node answered so late that no validity was left.
+    #[error("it answered too late for so short a lease")]
+    TooSlow,
     /// The node refused the credentials, or a command that locking needs.
     #[error("access denied: {0}")]
     Denied(String),

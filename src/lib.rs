@@ -1,15 +1,29 @@
 //! Distributed locks with fencing tokens on a quorum of independent Redis masters.
 
-#[allow(dead_code)]
+mod admin;
+mod client;
+mod clock;
 mod config;
+mod entropy;
 mod error;
+mod lease;
+pub mod limits;
 mod node;
 mod protocol;
 #[cfg(any(feature = "postgres", feature = "redis-store", feature = "sqlite"))]
 pub mod store;
-#[cfg(all(feature = "testing", unix))]
+mod sync;
+#[cfg(all(unix, feature = "testing"))]
 pub mod testing;
+mod topology;
 
+pub use admin::{
+    Admin, Event, Founding, Holder, HolderState, Init, LockEvent, LockInfo, NodeState, NodeStatus,
+    Process, Status, Waiter,
+};
+pub use client::Client;
 pub use config::Config;
 pub use error::{Error, Failure, Loss, NodeFailure, Result, StoreError};
+pub use lease::Guard;
 pub use protocol::token::{Access, Claim, Token};
+pub use sync::{Election, Leader, Lock, Owner, RwLock, Striped};

@@ -1,4 +1,15 @@
-//! One Redis node.
+//! One Redis node: the connection, the scripts, and the formats that they read and write.
+//!
+//! A namespace is one hash with no TTL, so whatever takes its locks takes its roster too.
+//! `docs/architecture.md` lists the fields.
 
-#[allow(dead_code)]
+mod connection;
 pub(crate) mod dial;
+pub(crate) mod entry;
+mod failure;
+mod scripts;
+mod state;
+pub(crate) mod wire;
+
+pub(crate) use connection::{Connection, Subscription};
+pub(crate) use state::{Page, Report, Write};

@@ -24,6 +24,15 @@ impl Token {
     pub const fn get(self) -> i64 {
         self.0
     }
+
+    /// The token that is nearest to `number`.
+    pub(crate) fn saturating(number: i64) -> Self {
+        Self(number.clamp(0, Self::MAX.0))
+    }
+
+    pub(crate) fn plus(self, more: i64) -> Self {
+        Self::saturating(self.0 + more)
+    }
 }
 
 impl From<Token> for i64 {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{LocalCluster, server::Options};
-use crate::Result;
+use crate::{Admin, Init, Result};
 
 /// Sets up a [`LocalCluster`].
 #[derive(Clone)]
@@ -58,7 +58,12 @@ impl Builder {
     ///
     /// Fails with [`Error::Config`](crate::Error::Config) if a server is missing or does not start.
     pub async fn start(self) -> Result<LocalCluster> {
-        let _ = (self.initialised, self.max_lease);
-        LocalCluster::blank(self.nodes, self.options).await
+        let cluster = LocalCluster::blank(self.nodes, self.options).await?;
+        if self.initialised {
+            // A machine that runs many tests at once may be slow to answer.
+            let admin = Admin::connect(cluster.config().timeout(Duration::from_secs(30))).await?;
+            admin.init(Init { new: true, max_lease: self.max_lease }).await?;
+        }
+        Ok(cluster)
     }
 }

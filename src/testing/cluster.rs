@@ -16,7 +16,7 @@ use super::{
     lock,
     server::{Disk, Options, Server},
 };
-use crate::{Config, Error, Result, node::dial::dial};
+use crate::{Client, Config, Error, Result, node::dial::dial};
 
 /// Real Redis servers on loopback, numbered from 0.
 ///
@@ -68,6 +68,11 @@ impl LocalCluster {
     /// A configuration with the nodes that the cluster started with.
     pub fn config(&self) -> Config {
         Config::new(self.urls()).expect("local URLs are valid")
+    }
+
+    /// A new client, connected with [`config`](Self::config).
+    pub async fn client(&self) -> Result<Client> {
+        Client::connect(self.config()).await
     }
 
     /// The URLs of the nodes that the cluster started with.

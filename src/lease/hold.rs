@@ -1,0 +1,123 @@
+//! The validity that a guard and the engine share.
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use tokio::{sync::Notify, time::timeout};
+
+use super::table::LeaseId;
+use crate::{Loss, Token, clock, protocol::time::Moment};
+
+/// What the engine gives a task that has got the lock.
+#[derive(Clone)]
+pub(crate) struct Grant {
+    pub(super) lease: LeaseId,
+    pub(super) hold: Arc<Hold>,
+    pub(super) token: Token,
+    pub(super) permit: u16,
+}
+
+impl Grant {
+    /// The same grant for one more guard, unless its last guard has gone or was downgraded.
+    pub(crate) fn share(&self) -> Option<Self> {
+        let mut state = self.hold.lock();
+        (state.guards > 0 && !state.sealed).then(|| {
+            state.guards += 1;
+            self.clone()
+        })
+    }
+
+    pub(crate) fn is_over(&self) -> bool {
+        self.hold.lock().guards == 0
+    }
+}
+
+pub(super) struct Hold {
+    state: Mutex<State>,
+    lost: Notify,
+}
+
+struct State {
+    valid_until: Moment,
+    lease: Duration,
+    /// Why the lock is lost, or will be if `valid_until` passes.
+    loss: Loss,
+    guards: usize,
+    sealed: bool,
+}
+
+impl Hold {
+    /// A hold with one guard.
+    pub(super) fn new(valid_until: Moment, lease: Duration, lapse: Loss) -> Arc<Self> {
+        let state = Mutex::new(State { valid_until, lease, loss: lapse, guards: 1, sealed: false });
+        Arc::new(Self { state, lost: Notify::new() })
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Runs `change` only while the hold is valid. Everybody reads the clock under the mutex, so a
+    /// hold that anybody has seen lapse can never be extended.
+    fn while_valid<T>(&self, change: impl FnOnce(&mut State) -> T) -> Result<T, Loss> {
+        let mut state = self.lock();
+        if clock::now() < state.valid_until {
+            Ok(change(&mut state))
+        } else {
+            Err(state.loss.clone())
+        }
+    }
+
+    pub(super) fn valid_until(&self) -> Result<Moment, Loss> {
+        self.while_valid(|state| state.valid_until)
+    }
+
+    pub(super) fn lease(&self) -> Duration {
+        self.lock().lease
+    }
+
+    /// A renewal that completes after validity has ended counts for nothing.
+    pub(super) fn extend(&self, valid_until: Moment, lease: Duration, lapse: Loss) {
+        let _ = self.while_valid(|state| {
+            state.valid_until = state.valid_until.max(valid_until);
+            (state.lease, state.loss) = (lease, lapse);
+        });
+    }
+
+    /// Notes what the holder will be told if validity runs out.
+    pub(super) fn foresee(&self, lapse: Loss) {
+        let _ = self.while_valid(|state| state.loss = lapse);
+    }
+
+    pub(super) fn lose(&self, loss: Loss) {
+        let _ = self.while_valid(|state| (state.valid_until, state.loss) = (Moment::ORIGIN, loss));
+        self.lost.notify_waiters();
+    }
+
+    /// Keeps its own time, so that the holder is told even if the engine is gone (P3).
+    pub(super) async fn lost(&self) -> Loss {
+        loop {
+            let lost = self.lost.notified();
+            match self.valid_until() {
+                Ok(until) => drop(timeout(clock::nap_before(until), lost).await),
+                Err(loss) => return loss,
+            }
+        }
+    }
+
+    /// Counts one guard less, and returns whether it was the last.
+    pub(super) fn leave(&self) -> bool {
+        let mut state = self.lock();
+        state.guards -= 1;
+        state.guards == 0
+    }
+
+    /// Lets no further guard share the hold, if it has only one.
+    pub(super) fn seal(&self) -> bool {
+        let mut state = self.lock();
+        state.sealed = state.guards == 1;
+        state.sealed
+    }
+}

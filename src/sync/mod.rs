@@ -1,0 +1,18 @@
+//! The kinds of lock. Each is a way to make a [`Lock`], and they all run on the one engine.
+
+mod election;
+mod lock;
+mod multi;
+mod mutex;
+mod reentrant;
+mod rw_lock;
+mod semaphore;
+mod striped;
+
+pub use self::{
+    election::{Election, Leader},
+    lock::Lock,
+    reentrant::Owner,
+    rw_lock::RwLock,
+    striped::Striped,
+};
