@@ -1,3 +1,5 @@
 //! The library, through its public API, on real Redis servers.
 
+#[path = "../support/mod.rs"]
+mod support;
 mod tasks;
