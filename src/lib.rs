@@ -1,6 +1,8 @@
 //! Distributed locks with fencing tokens on a quorum of independent Redis masters.
 
 mod admin;
+#[cfg(any(test, feature = "chaos"))]
+pub mod chaos;
 mod client;
 mod clock;
 mod config;
