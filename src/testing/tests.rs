@@ -10,7 +10,7 @@ use std::{
 use redis::{AsyncConnectionConfig, FromRedisValue};
 
 use super::*;
-use crate::{Error, node::dial::dial};
+use crate::{Client, Error, node::dial::dial};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -179,6 +179,22 @@ async fn a_cut_strikes_one_client_by_whatever_address_it_learnt() {
         ours.heal(node);
         assert!(reaches(&ours, node).await);
     }
+}
+
+#[tokio::test]
+async fn a_started_cluster_grants_locks_except_to_a_client_that_is_cut_off() {
+    let cluster = LocalCluster::start(3).await.unwrap();
+    let network = cluster.proxied();
+    network.cut_off(0);
+    network.cut_off(1);
+    let isolated = Client::connect(network.config()).await.unwrap();
+    let refused = isolated.mutex("a").try_lock().await;
+    assert!(matches!(refused, Err(Error::NoQuorum { .. })), "{refused:?}");
+
+    let direct = cluster.client().await.unwrap();
+    assert!(direct.mutex("b").try_lock_for(PATIENCE).await.unwrap().is_held());
+    network.heal(0);
+    assert!(isolated.mutex("a").try_lock_for(PATIENCE).await.unwrap().is_held());
 }
 
 #[tokio::test]
