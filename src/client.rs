@@ -23,7 +23,10 @@ impl Client {
     ///
     /// Cancelling closes the connections.
     pub async fn connect(config: Config) -> Result<Self> {
-        Ok(Self { handle: Handle::connect(config).await? })
+        let handle = Handle::connect(config).await?;
+        #[cfg(feature = "metrics")]
+        handle.watcher.spawn(crate::telemetry::metrics::follow(Arc::clone(&**handle.watcher)));
+        Ok(Self { handle })
     }
 
     /// Administration over this client's connections.

@@ -15,6 +15,7 @@ mod protocol;
 #[cfg(any(feature = "postgres", feature = "redis-store", feature = "sqlite"))]
 pub mod store;
 mod sync;
+mod telemetry;
 #[cfg(all(unix, feature = "testing"))]
 pub mod testing;
 mod topology;

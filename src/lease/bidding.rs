@@ -356,7 +356,7 @@ impl Engine {
     }
 
     fn win(&mut self, mut lease: Box<Lease>, sent: Sent, permit: u16) {
-        let Some(held) = Held::new(&lease.request.terms, sent, permit, self.drift, self.now) else {
+        let Some(held) = Held::new(&lease.request, sent, permit, self.drift, self.now) else {
             return self.bid_without_quorum(lease, self.too_slow(), true);
         };
         let mut line = std::mem::take(&mut lease.bid().line);

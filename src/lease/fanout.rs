@@ -21,6 +21,7 @@ use crate::{
         time::{Bounds, Moment, Reading},
         vote::{Proposal, Tally, Turnout, Verdict},
     },
+    telemetry,
     topology::View,
 };
 
@@ -245,6 +246,7 @@ impl Fanout {
 
 impl Round {
     fn fail(&mut self, seat: usize, failure: Failure) {
+        telemetry::batch_failed(&self.addresses[seat], &failure);
         self.turnout.failed.insert(seat);
         if matches!(failure, Failure::Changing | Failure::Connecting) {
             self.turnout.changing.insert(seat);

@@ -3,11 +3,13 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use tokio::sync::oneshot;
+use tracing::Instrument;
 
 use super::{Command, Grant, Handle};
 use crate::{
     Access, Claim, Error, Loss, Result, Token, clock,
     protocol::terms::{Mode, Request},
+    telemetry::Holding,
 };
 
 /// A held lock. It is renewed in the background, and released when it is dropped.
@@ -23,6 +25,7 @@ pub struct Guard {
     /// The fence name of a permit.
     permit_name: Option<String>,
     released: bool,
+    holding: Holding,
 }
 
 impl Guard {
@@ -30,7 +33,8 @@ impl Guard {
         let mode = request.terms.mode;
         let permit_name =
             (mode == Mode::Permit).then(|| format!("{}#permit:{}", request.name(), grant.permit));
-        Self { handle, request, grant, mode, permit_name, released: false }
+        let holding = Holding::begin(&request, grant.token);
+        Self { handle, request, grant, mode, permit_name, released: false, holding }
     }
 
     pub(crate) fn grant(&self) -> &Grant {
@@ -90,7 +94,7 @@ impl Guard {
         tokio::select! {
             biased;
             loss = self.lost() => Err(loss.into()),
-            done = work => Ok(done),
+            done = work.instrument(self.holding.span.clone()) => Ok(done),
         }
     }
 
@@ -138,7 +142,11 @@ impl Guard {
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        if !self.released && self.grant.hold.leave() {
+        if self.released {
+            return;
+        }
+        self.grant.hold.notice_loss();
+        if self.grant.hold.leave() {
             self.handle.send(Command::Release { lease: self.grant.lease, reply: None });
         }
     }

@@ -8,7 +8,11 @@ use std::{
 use tokio::{sync::Notify, time::timeout};
 
 use super::table::LeaseId;
-use crate::{Loss, Token, clock, protocol::time::Moment};
+use crate::{
+    Loss, Token, clock,
+    protocol::{terms::Request, time::Moment},
+    telemetry,
+};
 
 /// What the engine gives a task that has got the lock.
 #[derive(Clone)]
@@ -37,6 +41,8 @@ impl Grant {
 pub(super) struct Hold {
     state: Mutex<State>,
     lost: Notify,
+    /// What the log calls the lock if it is lost.
+    about: (Arc<Request>, Token),
 }
 
 struct State {
@@ -46,13 +52,26 @@ struct State {
     loss: Loss,
     guards: usize,
     sealed: bool,
+    reported: bool,
 }
 
 impl Hold {
     /// A hold with one guard.
-    pub(super) fn new(valid_until: Moment, lease: Duration, lapse: Loss) -> Arc<Self> {
-        let state = Mutex::new(State { valid_until, lease, loss: lapse, guards: 1, sealed: false });
-        Arc::new(Self { state, lost: Notify::new() })
+    pub(super) fn new(
+        about: (Arc<Request>, Token),
+        valid_until: Moment,
+        lease: Duration,
+        lapse: Loss,
+    ) -> Arc<Self> {
+        let state = Mutex::new(State {
+            valid_until,
+            lease,
+            loss: lapse,
+            guards: 1,
+            sealed: false,
+            reported: false,
+        });
+        Arc::new(Self { state, lost: Notify::new(), about })
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -64,10 +83,20 @@ impl Hold {
     fn while_valid<T>(&self, change: impl FnOnce(&mut State) -> T) -> Result<T, Loss> {
         let mut state = self.lock();
         if clock::now() < state.valid_until {
-            Ok(change(&mut state))
-        } else {
-            Err(state.loss.clone())
+            return Ok(change(&mut state));
         }
+        let is_news = state.guards > 0 && !std::mem::replace(&mut state.reported, true);
+        let loss = state.loss.clone();
+        drop(state);
+        if is_news {
+            telemetry::lost(self.about.0.name(), self.about.1, &loss);
+        }
+        Err(loss)
+    }
+
+    /// A loss is reported by whoever sees it first. This makes sure that somebody looks.
+    pub(super) fn notice_loss(&self) {
+        let _ = self.valid_until();
     }
 
     pub(super) fn valid_until(&self) -> Result<Moment, Loss> {
@@ -93,6 +122,7 @@ impl Hold {
 
     pub(super) fn lose(&self, loss: Loss) {
         let _ = self.while_valid(|state| (state.valid_until, state.loss) = (Moment::ORIGIN, loss));
+        self.notice_loss();
         self.lost.notify_waiters();
     }
 

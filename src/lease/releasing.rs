@@ -38,7 +38,8 @@ impl Engine {
             return;
         };
         if let Some(mut next) = self.take_bid(&lease.request) {
-            let passed = held.pass_on(self.now) && next.bid().line.serve(&held.grant(id));
+            let passed =
+                held.pass_on(&lease.request, self.now) && next.bid().line.serve(&held.grant(id));
             if !passed && lease.request.terms.mode == Mode::Exclusive {
                 // Its request can follow the release in one batch, and need not wait for a hint.
                 next.awaited = None;

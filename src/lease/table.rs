@@ -15,6 +15,7 @@ use crate::{
         terms::Request,
         time::{Moment, Timestamp},
     },
+    telemetry,
 };
 
 /// Never used twice by one client.
@@ -144,6 +145,9 @@ impl Schedule {
     pub(super) fn take(&mut self, lease: &mut Lease, now: Moment) -> bool {
         let has_come = lease.turn <= Turn::At(now);
         if has_come {
+            if let (Turn::At(due), Stage::Holding(held)) = (lease.turn, &lease.stage) {
+                telemetry::watchdog_ticked(lease.request.name(), now - due, held.hold.lease());
+            }
             self.never(lease);
         }
         has_come

@@ -16,11 +16,12 @@ use crate::{
     protocol::{
         issuer::Range,
         roster::{Epoch, Roster},
-        terms::{Mode, Terms},
+        terms::{Mode, Request},
         time::{Moment, Timestamp},
         validity::Drift,
         vote::{Proposal, Verdict},
     },
+    telemetry,
 };
 
 const FIRST_RETRY: Duration = Duration::from_millis(2);
@@ -44,19 +45,20 @@ pub(super) struct Held {
 impl Held {
     /// The lease that a quorum of votes on `sent` gives, unless they left no validity.
     pub(super) fn new(
-        terms: &Terms,
+        request: &Arc<Request>,
         sent: Sent,
         permit: u16,
         drift: Drift,
         now: Moment,
     ) -> Option<Self> {
+        let terms = &request.terms;
         let voted_until = drift.valid_until(sent.at, sent.span);
         let longest = terms.longest_hold.map(|hold| (sent.at + hold, Loss::LongestHold));
         let fixed = terms.fixed.then_some((voted_until, Loss::Expired));
         let end = longest.into_iter().chain(fixed).min_by_key(|(end, _)| *end);
         let (valid_until, lapse) = validity(voted_until, &end);
         (valid_until > now).then(|| Self {
-            hold: Hold::new(valid_until, sent.span, lapse),
+            hold: Hold::new((request.clone(), sent.tokens.first), valid_until, sent.span, lapse),
             tokens: sent.tokens,
             permit,
             mode: terms.mode,
@@ -72,13 +74,14 @@ impl Held {
 
     /// Makes the lease over to another task of this client, under the next token of its range.
     /// Returns whether that is allowed.
-    pub(super) fn pass_on(&mut self, now: Moment) -> bool {
+    pub(super) fn pass_on(&mut self, request: &Arc<Request>, now: Moment) -> bool {
         let rest = self.tokens.rest().filter(|_| now < self.granted + HAND_OFF_WINDOW);
         let Some((rest, valid_until)) = rest.zip(self.hold.valid_until().ok()) else {
             return false;
         };
         self.tokens = rest;
-        self.hold = Hold::new(valid_until, self.hold.lease(), not_renewed());
+        self.hold =
+            Hold::new((request.clone(), rest.first), valid_until, self.hold.lease(), not_renewed());
         true
     }
 
@@ -161,6 +164,7 @@ impl Engine {
                 let (until, lapse) =
                     validity(self.drift.valid_until(sent.at, sent.span), &held.end);
                 held.hold.extend(until, sent.span, lapse);
+                telemetry::renewed(lease.request.name());
                 self.keep_alive(lease, sent);
             }
             Verdict::Revoked => {
@@ -173,7 +177,7 @@ impl Engine {
 
     /// Tries again until validity ends.
     pub(super) fn renewal_failed(&mut self, mut lease: Box<Lease>, nodes: Vec<NodeFailure>) {
-        tracing::debug!(name = lease.request.name(), ?nodes, "a renewal failed");
+        telemetry::renewal_failed(lease.request.name(), &nodes);
         let held = lease.held();
         if !held.has_reached_its_end() {
             held.hold.foresee(Loss::NotRenewed { nodes });

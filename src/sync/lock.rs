@@ -6,6 +6,7 @@ use super::Owner;
 use crate::{
     Claim, Client, Error, Guard, Result,
     protocol::terms::{Request, Terms},
+    telemetry,
 };
 
 /// A lock that can be taken, any number of times. Making one costs no round trip.
@@ -100,9 +101,10 @@ impl Lock {
         }
         self.request.check()?;
         let handle = &self.client.handle;
-        match &self.owner {
+        let waiting = telemetry::Wait::begin(&self.request);
+        waiting.end(match &self.owner {
             Some(owner) => Box::pin(owner.enter(handle, &self.request, wait)).await,
             None => handle.acquire(&self.request, wait).await,
-        }
+        })
     }
 }
