@@ -144,6 +144,11 @@ impl Link {
         let reply = ready!(flight.reply.as_mut().poll(cx));
         let Some(flight) = self.flights.pop_front() else { return Poll::Pending };
         let is_unknown = matches!(reply, Err(Failure::Connecting));
+        if is_unknown {
+            // A broken connection fails each request at once. Retrying on it would never yield,
+            // and so never let the watcher replace it.
+            self.route = Err(Failure::Connecting);
+        }
         Poll::Ready(self.land(flight, reply, is_unknown))
     }
 
