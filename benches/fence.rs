@@ -80,7 +80,7 @@ struct Postgres {
 async fn connect(url: &str) -> Result<tokio_postgres::Client> {
     let (db, connection) = tokio_postgres::connect(url, NoTls).await?;
     tokio::spawn(connection);
-    db.batch_execute("SET synchronous_commit = on").await?;
+    assert_eq!(db.query_one("SHOW fsync", &[]).await?.get::<_, &str>(0), "on");
     Ok(db)
 }
 
@@ -211,6 +211,8 @@ async fn compare<C: Counter>(store: &str, open: impl AsyncFn(i64) -> Result<C>) 
 
 async fn postgres_database() -> Result<server::Database> {
     let database = server::Database::create();
+    database.sql("ALTER SYSTEM SET fsync = on");
+    database.sql("SELECT pg_reload_conf()");
     database.sql(COUNTERS);
     postgres::install(&mut connect(&database.url()).await?).await?;
     Ok(database)

@@ -9,9 +9,9 @@ use std::{
     time::Duration,
 };
 
-use redfence::{Access, Claim, Error, Result, Token};
+use redfence::{Access, Claim, Client, Error, Result, Token, testing::LocalCluster};
 
-use crate::{claim, reader, refusal, writer};
+use crate::{RUNTIME, claim, reader, refusal, writer};
 
 /// A database with a fence, and one number of the user's that starts at 0.
 pub trait Store: Sync {
@@ -51,6 +51,8 @@ macro_rules! conformance {
             a_downgraded_writer_reads_beside_later_readers,
             a_multi_lock_enters_all_of_its_names_or_none,
             overlapping_multi_locks_do_not_deadlock,
+            guards_of_every_kind_refuse_their_forerunners,
+            each_permit_has_a_fence_of_its_own,
             names_stay_text_and_do_not_share_marks,
             the_largest_tokens_are_exact,
             a_claim_without_names_is_refused,
@@ -186,6 +188,45 @@ pub fn overlapping_multi_locks_do_not_deadlock(store: &impl Store) {
         }
     });
     assert_eq!(store.connect().names(), 3);
+}
+
+fn lock_service() -> (LocalCluster, Client) {
+    let cluster = RUNTIME.block_on(LocalCluster::start(1)).unwrap();
+    let client = RUNTIME.block_on(cluster.client()).unwrap();
+    (cluster, client)
+}
+
+pub fn guards_of_every_kind_refuse_their_forerunners(store: &impl Store) {
+    let mut db = store.connect();
+    let (_cluster, client) = lock_service();
+    let stripe = client.striped("stock").get("key");
+    for (first, second) in [
+        (client.mutex("a"), client.mutex("a")),
+        (client.multi(["b", "c"]), client.mutex("c")),
+        (client.mutex("e"), client.multi(["d", "e"])),
+        (client.rw_lock("f").write(), client.rw_lock("f").read()),
+        (client.rw_lock("g").read(), client.rw_lock("g").write()),
+        (stripe.clone(), stripe),
+    ] {
+        let old = RUNTIME.block_on(first.lock()).unwrap().claim();
+        db.enter(old.clone()).unwrap();
+        let new = RUNTIME.block_on(second.lock()).unwrap();
+        db.enter((&new).into()).unwrap();
+        assert_eq!(refusal(db.enter(old)).2, new.token().get());
+    }
+}
+
+pub fn each_permit_has_a_fence_of_its_own(store: &impl Store) {
+    let mut db = store.connect();
+    let (_cluster, client) = lock_service();
+    let pool = client.semaphore("pool", 2);
+    let take = || RUNTIME.block_on(pool.lock()).unwrap();
+    let (kept, replaced) = (take(), take().claim());
+    let successor = take();
+
+    db.write(successor.claim(), 1).unwrap();
+    db.write(kept.claim(), 2).unwrap();
+    assert_eq!(refusal(db.write(replaced, 3)).0, successor.fence_name());
 }
 
 pub fn names_stay_text_and_do_not_share_marks(store: &impl Store) {

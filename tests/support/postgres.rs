@@ -28,7 +28,7 @@ pub struct Database {
 }
 
 impl Database {
-    /// Creates a database whose commits do not wait for the disk, unless a session asks.
+    /// Creates a database on a server that does not wait for the disk.
     pub fn create() -> Self {
         static SHARED: Mutex<Weak<Server>> = Mutex::new(Weak::new());
         static NEXT: AtomicU32 = AtomicU32::new(0);
@@ -54,6 +54,14 @@ impl Database {
     /// Runs `sql` through `psql`, and returns the bare rows.
     pub fn sql(&self, sql: &str) -> String {
         output(self.server.psql(&self.name).args(["--command", sql]))
+    }
+}
+
+impl Drop for Database {
+    fn drop(&mut self) {
+        // Each takes 7 MB, which would pile up until the server stops.
+        let drop = format!("DROP DATABASE {} WITH (FORCE)", self.name);
+        let _ = self.server.psql("postgres").args(["--command", &drop]).output();
     }
 }
 
@@ -86,10 +94,12 @@ impl Server {
             "--no-locale",
             "--no-sync",
         ]));
+        // Not a flag, so that `ALTER SYSTEM` can turn it on again.
+        fs::write(dir.path().join("data/postgresql.auto.conf"), "fsync = off\n").unwrap();
         let supervisor = command(Path::new("sh"))
             .args(["-c", SUPERVISOR, "sh"])
             .arg(binaries.join("postgres"))
-            .args(["-D", "data", "--listen_addresses=", "--port=5432", "--synchronous_commit=off"])
+            .args(["-D", "data", "--listen_addresses=", "--port=5432"])
             .args(["--max_connections=300", "-k"])
             .arg(dir.path())
             .stdin(Stdio::piped())
