@@ -29,6 +29,8 @@ use crate::{
 /// How long a task that is out of time still waits while nobody seems to hold the lock. Without
 /// this, rivals that split the vote on a free lock could all give up.
 const CONTEST: Duration = Duration::from_millis(100);
+/// A contest also lasts for this many round trips, however long they take.
+const CONTEST_ROUNDS: u32 = 8;
 /// Before asking again, when an answer is expected to change in a moment.
 const SOON: Duration = Duration::from_millis(2);
 /// Between polls at the head of the queue, with and without hints. Those behind poll less often.
@@ -50,6 +52,8 @@ pub(super) struct Line {
     waiters: BTreeMap<WaiterId, Waiter>,
     /// Those that are out of time, and since when.
     overdue: VecDeque<(Moment, WaiterId)>,
+    /// How many contested verdicts there have been since nobody was out of time.
+    contests: u32,
 }
 
 impl Line {
@@ -70,6 +74,16 @@ impl Line {
                 let _ = waiter.reply.send(Err(error()));
             }
         }
+        if self.overdue.is_empty() {
+            self.contests = 0;
+        }
+    }
+
+    /// After a verdict that may change in a moment, sends away those whose contest is over.
+    fn contest(&mut self, now: Moment, error: impl Fn() -> Error) {
+        self.contests = self.contests.saturating_add(1);
+        let grace = if self.contests < CONTEST_ROUNDS { Duration::MAX } else { CONTEST };
+        self.dismiss(now, grace, error);
     }
 }
 
@@ -282,15 +296,18 @@ impl Engine {
             // Only a fresh start gets out of these.
             Verdict::Split { .. } | Verdict::Revoked => {
                 let busy = lease.busy();
-                lease.bid().line.dismiss(self.now, CONTEST, busy);
+                lease.bid().line.contest(self.now, busy);
                 let at = self.retry_at(&mut lease, SOON, LONGEST_RETRY);
                 self.withdraw(lease, at);
             }
             Verdict::Busy { firm, granted, prospect } => {
                 let (busy, bid) = (lease.busy(), lease.bid());
                 (bid.is_held, bid.favour) = (firm, bid.favour + granted);
-                let grace = if firm && !bid.hinted { Duration::ZERO } else { CONTEST };
-                bid.line.dismiss(self.now, grace, busy);
+                if firm && !bid.hinted {
+                    bid.line.dismiss(self.now, Duration::ZERO, busy);
+                } else {
+                    bid.line.contest(self.now, busy);
+                }
                 self.wait(&mut lease, sent.span, prospect);
                 self.keep_bid(lease);
             }

@@ -1,5 +1,7 @@
 //! The library, through its public API, on real Redis servers.
 
+mod semaphore;
 #[path = "../support/mod.rs"]
 mod support;
+mod taking;
 mod tasks;

@@ -3,12 +3,17 @@
 //! Nothing here fails because the machine is slow, short of [`PATIENCE`].
 #![allow(dead_code, reason = "each test binary uses a part")]
 
-use std::{panic::Location, time::Duration};
+use std::{fmt::Debug, panic::Location, time::Duration};
 
 use futures::TryStreamExt;
-use redfence::{Admin, Client, Config, LockInfo, testing::LocalCluster};
+use redfence::{
+    Admin, Client, Config, Error, Guard, Lock, LockInfo, NodeFailure, testing::LocalCluster,
+};
 use redis::FromRedisValue;
-use tokio::time::{sleep, timeout};
+use tokio::{
+    task::JoinHandle,
+    time::{sleep, timeout},
+};
 
 /// How long a test waits for something that must happen.
 pub const PATIENCE: Duration = Duration::from_secs(25);
@@ -38,8 +43,10 @@ pub fn soon<T>(future: impl Future<Output = T>) -> impl Future<Output = T> {
 #[track_caller]
 pub fn eventually(mut condition: impl AsyncFnMut() -> bool) -> impl Future<Output = ()> {
     soon(async move {
+        let mut pause = ms(2);
         while !condition().await {
-            sleep(ms(5)).await;
+            sleep(pause).await;
+            pause = ms(40).min(pause * 2);
         }
     })
 }
@@ -113,4 +120,41 @@ pub fn until_queued(client: &Client, name: &str, waiters: usize) -> impl Future<
         let locks = locks(&client.admin(), name).await;
         locks.iter().map(|lock| lock.waiters.len()).sum::<usize>() == waiters
     })
+}
+
+/// Waits for a lock in a task of its own.
+pub fn wait_for(lock: Lock) -> JoinHandle<Guard> {
+    tokio::spawn(async move { lock.lock().await.unwrap() })
+}
+
+/// Lets a lock wait at the end of a name's queue, as its `place`th waiter.
+pub async fn enqueue(client: &Client, name: &str, place: usize, lock: Lock) -> JoinHandle<Guard> {
+    let waiter = wait_for(lock);
+    until_queued(client, name, place).await;
+    waiter
+}
+
+/// Tries a lock, and lets go of it again. Any error but [`Error::Busy`] fails the test.
+pub async fn is_free(lock: &Lock) -> bool {
+    match lock.try_lock().await {
+        Ok(guard) => guard.release().await.map(|()| true).unwrap(),
+        Err(Error::Busy { .. }) => false,
+        Err(error) => panic!("{error}"),
+    }
+}
+
+/// Waits until a guard has outlasted the validity that it has now.
+pub async fn outlast(guard: &Guard) {
+    if let Ok(loss) = timeout(guard.lease() + ms(100), guard.lost()).await {
+        panic!("{loss}");
+    }
+}
+
+/// The nodes that an [`Error::NoQuorum`] blames.
+#[track_caller]
+pub fn blamed<T: Debug>(result: redfence::Result<T>) -> Vec<NodeFailure> {
+    match result {
+        Err(Error::NoQuorum { nodes, .. }) => nodes,
+        other => panic!("expected no quorum, got {other:?}"),
+    }
 }
