@@ -2,16 +2,17 @@
 
 use std::{
     fmt,
+    pin::pin,
     sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
 
 use foldhash::HashMap;
-use tokio::{sync::Mutex as AsyncMutex, time::timeout};
+use tokio::{sync::watch, time::timeout};
 
 use super::Lock;
 use crate::{
-    Client, Error, Guard, Result, clock,
+    Client, Error, Guard, Result,
     lease::{Grant, Handle},
     protocol::terms::Request,
 };
@@ -19,10 +20,13 @@ use crate::{
 /// Who holds a reentrant lock. Async tasks have no thread to be known by, so the owner is a value
 /// that is passed along. Its clones are the same owner.
 #[derive(Clone, Default)]
-pub struct Owner(Arc<Mutex<Slots>>);
+pub struct Owner(Arc<Mutex<HashMap<(String, String), Slot>>>);
 
-/// For each client and name, the owner's last grant. A task that is getting one keeps it locked.
-type Slots = HashMap<(String, String), Arc<AsyncMutex<Option<Grant>>>>;
+/// The owner's last grant of one name. Each task that is taking the lock has a receiver.
+type Slot = watch::Sender<Option<Grant>>;
+
+/// How long a task that was refused waits for another to pick up what may be the owner's grant.
+const PICK_UP: Duration = Duration::from_millis(100);
 
 impl Client {
     /// An exclusive lock that `owner` may take again while it holds it. Every guard of one hold has
@@ -62,33 +66,44 @@ impl Owner {
         request: &Arc<Request>,
         wait: Option<Duration>,
     ) -> Result<Guard> {
-        let (began, slot) = (clock::now(), self.slot(&handle.watcher.client, request.name()));
-        // Another of the owner's tasks may be about to get the lock, for both of them.
-        let patience = wait.map_or(Duration::MAX, |wait| wait.max(handle.watcher.config.timeout));
-        let busy = |_| Error::Busy { name: request.name().to_owned() };
-        let mut slot = timeout(patience, slot.lock()).await.map_err(busy)?;
-
-        if let Some(grant) = slot.as_ref().and_then(Grant::share) {
-            let guard = Guard::new(handle.clone(), request.clone(), grant);
-            return if guard.is_held() { Ok(guard) } else { Err(guard.lost().await.into()) };
-        }
-        let left = wait.map(|wait| wait.saturating_sub(clock::now() - began));
-        let guard = handle.acquire(request, left).await?;
-        *slot = Some(guard.grant().clone());
-        Ok(guard)
+        let (slot, mut grants) = self.slot(&handle.watcher.client, request.name());
+        // Any of the owner's tasks may get the lock, for them all.
+        let mut shared = pin!(async {
+            loop {
+                if let Some(grant) = grants.borrow_and_update().as_ref().and_then(Grant::share) {
+                    return Guard::new(handle.clone(), request.clone(), grant);
+                }
+                let _ = grants.changed().await;
+            }
+        });
+        let guard = tokio::select! {
+            biased;
+            guard = &mut shared => guard,
+            acquired = handle.acquire(request, wait) => match acquired {
+                Err(busy @ Error::Busy { .. }) if slot.receiver_count() > 1 => {
+                    timeout(PICK_UP, shared).await.map_err(|_| busy)?
+                }
+                acquired => {
+                    let guard = acquired?;
+                    slot.send_replace(Some(guard.grant().clone()));
+                    return Ok(guard);
+                }
+            },
+        };
+        if guard.is_held() { Ok(guard) } else { Err(guard.lost().await.into()) }
     }
 
-    fn slot(&self, client: &str, name: &str) -> Arc<AsyncMutex<Option<Grant>>> {
+    fn slot(&self, client: &str, name: &str) -> (Slot, watch::Receiver<Option<Grant>>) {
         let mut slots = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if slots.len() == slots.capacity() {
             slots.retain(|_, slot| {
-                let is_held = |grant: &Option<Grant>| grant.as_ref().is_some_and(|g| !g.is_over());
-                Arc::strong_count(slot) > 1 || slot.try_lock().is_ok_and(|grant| is_held(&grant))
+                slot.receiver_count() > 0 || slot.borrow().as_ref().is_some_and(|g| !g.is_over())
             });
             let kept = slots.len();
             slots.reserve(kept);
         }
-        slots.entry((client.to_owned(), name.to_owned())).or_default().clone()
+        let slot = slots.entry((client.to_owned(), name.to_owned())).or_default();
+        (slot.clone(), slot.subscribe())
     }
 }
 

@@ -1,5 +1,6 @@
 //! The library, through its public API, on real Redis servers.
 
+mod reentrant;
 mod semaphore;
 #[path = "../support/mod.rs"]
 mod support;
