@@ -21,8 +21,8 @@ pub mod testing;
 mod topology;
 
 pub use admin::{
-    Admin, Event, Founding, Holder, HolderState, Init, LockEvent, LockInfo, NodeState, NodeStatus,
-    Process, Status, Waiter,
+    Admin, Diagnosis, Event, Finding, Founding, Holder, HolderState, Init, LockEvent, LockInfo,
+    NodeState, NodeStatus, Process, Severity, Status, Vitals, Waiter,
 };
 pub use client::Client;
 pub use config::Config;

@@ -1,5 +1,6 @@
 //! Administration: everything that the command line does besides locking.
 
+mod doctor;
 mod events;
 mod founding;
 mod listing;
@@ -11,6 +12,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use tokio::time::sleep;
 
 pub use self::{
+    doctor::{Diagnosis, Finding, Severity, Vitals},
     events::{Event, LockEvent},
     founding::{Founding, Init},
     listing::{Holder, HolderState, LockInfo, Process, Waiter},

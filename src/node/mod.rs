@@ -3,6 +3,7 @@
 //! A namespace is one hash with no TTL, so whatever takes its locks takes its roster too.
 //! `docs/architecture.md` lists the fields.
 
+pub(crate) mod checkup;
 mod connection;
 pub(crate) mod dial;
 pub(crate) mod entry;

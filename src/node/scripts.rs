@@ -39,3 +39,6 @@ pub(super) static RECORD: LazyLock<Script> =
 
 pub(super) static SWEEP: LazyLock<Script> =
     LazyLock::new(|| Script::new(include_str!("scripts/sweep.lua")));
+
+pub(super) static TRIAL: LazyLock<Script> =
+    LazyLock::new(|| Script::new(include_str!("scripts/trial.lua")));
