@@ -1,7 +1,9 @@
-use std::{fs, path::PathBuf, time::Duration};
+#[path = "../../../tests/support/pki.rs"]
+mod pki;
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-use tempfile::TempDir;
+use std::{fs, time::Duration};
+
+use pki::Pki;
 
 use super::*;
 use crate::{
@@ -23,37 +25,9 @@ async fn client_info(config: &Config) -> RedisResult<String> {
     redis::cmd("CLIENT").arg("INFO").query_async(&mut connection).await
 }
 
-/// A private authority, and a certificate from it for 127.0.0.1.
-struct Pki(TempDir);
-
 impl Pki {
-    fn new() -> Self {
-        let mut authority = CertificateParams::default();
-        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        authority.distinguished_name.push(DnType::CommonName, "test authority");
-        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap());
-        let (authority, key) = (authority.unwrap(), KeyPair::generate().unwrap());
-        let leaf = CertificateParams::new(["127.0.0.1".into()]).unwrap();
-        let leaf = leaf.signed_by(&key, &authority).unwrap();
-
-        let pki = Self(TempDir::new().unwrap());
-        fs::write(pki.path("ca"), authority.pem()).unwrap();
-        fs::write(pki.path("cert"), leaf.pem()).unwrap();
-        fs::write(pki.path("key"), key.serialize_pem()).unwrap();
-        pki
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
     async fn serve(&self, auth_clients: &str) -> LocalCluster {
-        let [ca, cert, key] = ["ca", "cert", "key"].map(|n| self.path(n).display().to_string());
-        let node = one_node()
-            .server_args(["--port", "0", "--tls-port", "{port}"])
-            .server_args(["--tls-auth-clients", auth_clients, "--tls-ca-cert-file", &ca])
-            .server_args(["--tls-cert-file", &cert, "--tls-key-file", &key]);
-        node.start().await.unwrap()
+        one_node().server_args(self.server_args(auth_clients)).start().await.unwrap()
     }
 
     fn trusting(&self, host: &str, node: &LocalCluster) -> Config {
