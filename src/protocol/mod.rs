@@ -5,6 +5,8 @@ pub(crate) mod choice;
 pub(crate) mod issuer;
 pub(crate) mod paxos;
 pub(crate) mod plan;
+#[cfg(test)]
+mod properties;
 pub(crate) mod quorum;
 pub(crate) mod record;
 pub(crate) mod roster;
