@@ -33,6 +33,9 @@ impl Guard {
         let mode = request.terms.mode;
         let permit_name =
             (mode == Mode::Permit).then(|| format!("{}#permit:{}", request.name(), grant.permit));
+        if !request.terms.shortest_hold.is_zero() {
+            grant.hold.start_shortest_hold();
+        }
         let holding = Holding::begin(&request, grant.token);
         Self { handle, request, grant, mode, permit_name, released: false, holding }
     }

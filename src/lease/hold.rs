@@ -53,6 +53,8 @@ struct State {
     guards: usize,
     sealed: bool,
     reported: bool,
+    /// Whether a shortest hold applies: there is one, and a caller has got the guard.
+    lingers: bool,
 }
 
 impl Hold {
@@ -70,6 +72,7 @@ impl Hold {
             guards: 1,
             sealed: false,
             reported: false,
+            lingers: false,
         });
         Arc::new(Self { state, lost: Notify::new(), about })
     }
@@ -135,6 +138,14 @@ impl Hold {
                 Err(loss) => return loss,
             }
         }
+    }
+
+    pub(super) fn start_shortest_hold(&self) {
+        self.lock().lingers = true;
+    }
+
+    pub(super) fn lingers(&self) -> bool {
+        self.lock().lingers
     }
 
     /// Counts one guard less, and returns whether it was the last.

@@ -160,8 +160,10 @@ impl Drop for Place<'_> {
         self.answer.close();
         let request = self.request.clone();
         match self.answer.try_recv() {
-            Ok(Ok(grant)) => drop(Guard::new(self.handle.clone(), request, grant)),
-            Ok(Err(_)) => {}
+            Ok(Ok(grant)) if grant.hold.leave() => {
+                self.handle.send(Command::Release { lease: grant.lease, reply: None });
+            }
+            Ok(_) => {}
             Err(_) => self.handle.send(Command::Cancel { request, waiter: self.waiter }),
         }
     }

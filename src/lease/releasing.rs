@@ -63,7 +63,9 @@ impl Engine {
     pub(super) fn begin_release(&mut self, mut lease: Box<Lease>, reply: Option<Reply<()>>) {
         let (op, shortest_hold) = (lease.op(Kind::Release), lease.request.terms.shortest_hold);
         match &lease.stage {
-            Stage::Holding(held) if held.granted + shortest_hold > self.now => {
+            Stage::Holding(held)
+                if held.granted + shortest_hold > self.now && held.hold.lingers() =>
+            {
                 let (mode, permit, since) = (held.mode, held.permit, held.since);
                 let op = Op { mode, permit, since, token: held.tokens.last, ..op };
                 let linger_until = held.granted + shortest_hold;

@@ -118,7 +118,8 @@ async fn a_cancelled_acquire_frees_the_lock_however_far_it_had_come() {
     let (cluster, [other]) = start(3).await;
     let network = cluster.proxied();
     let client = ready_client(network.config()).await;
-    let lock = client.mutex("a");
+    // Not even a shortest hold outlasts an attempt whose caller never got the guard.
+    let lock = client.mutex("a").hold_at_least(secs(60));
     let is_undone = async || {
         // Requests keep their order, so this one follows whatever the cancelling sent.
         assert!(is_free(&client.mutex("later")).await);
