@@ -82,9 +82,6 @@ async fn buy(client: &Client, db: &Database, buyer: i64, shelf: i64) -> Result<b
     Ok(items > 0)
 }
 
-/// Keys are hashed to stripes, so this finds a key that gives the shelf a stripe to itself.
 fn shelf_lock(client: &Client, shelf: i64) -> Lock {
-    let striped = client.striped("shop:sale:stock:take").stripes(SHELVES as usize);
-    let key = (0_u32..).map(u32::to_be_bytes).find(|key| striped.stripe_of(key) == shelf as usize);
-    striped.get(key.expect("every stripe has a key"))
+    client.striped("shop:sale:stock:take").stripes(SHELVES as usize).at(shelf as usize)
 }

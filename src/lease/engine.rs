@@ -29,6 +29,11 @@ use crate::{
 /// At shutdown, how long the nodes beyond the quorum get to take the last releases.
 const FAREWELL: Duration = Duration::from_millis(20);
 
+/// The most times that the engine yields to other tasks before it sends a batch.
+const GATHERING: usize = 8;
+
+type Inbox = mpsc::UnboundedReceiver<Command>;
+
 pub(super) struct Engine {
     watcher: Arc<Watcher>,
     pub(super) view: Arc<View>,
@@ -46,6 +51,8 @@ pub(super) struct Engine {
     pub(super) ticket: Option<Timestamp>,
     /// The latest lease, if it is a bid that later ones may share an owner with.
     pub(super) cohort: Option<(LeaseId, Arc<Request>)>,
+    /// Whether the last batch had the operations of several tasks.
+    is_crowded: bool,
     last_id: LeaseId,
     closing: Option<Closing>,
 }
@@ -69,13 +76,14 @@ impl Engine {
             now: clock::now(),
             ticket: None,
             cohort: None,
+            is_crowded: false,
             last_id: LeaseId::default(),
             closing: None,
             watcher,
         }
     }
 
-    pub(super) async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Command>) {
+    pub(super) async fn run(mut self, mut inbox: Inbox) {
         let mut views = self.watcher.views();
         let view = views.borrow_and_update().clone();
         self.follow(view);
@@ -94,9 +102,18 @@ impl Engine {
                 _ = inbox.recv_many(&mut commands, BATCH_NAMES) => {}
                 () = &mut alarm => alarm_at = Moment::NEVER,
             }
-            self.now = clock::now();
-            commands.extend(std::iter::from_fn(|| inbox.try_recv().ok()).take(BATCH_NAMES));
-            commands.drain(..).for_each(|command| self.obey(command));
+            self.take_in(&mut commands, &mut inbox);
+            // Verdicts wake many tasks at once. On a multi-thread runtime the first of them would
+            // wake the engine for a batch of one, so let the others that are ready have their say.
+            for _ in 0..GATHERING {
+                if !self.is_crowded || !self.schedule.has_due(self.now) || !self.fanout.has_room() {
+                    break;
+                }
+                tokio::task::yield_now().await;
+                if self.take_in(&mut commands, &mut inbox) == 0 {
+                    break;
+                }
+            }
             self.advance();
 
             // An alarm that rings early costs less than moving it for every batch.
@@ -111,6 +128,15 @@ impl Engine {
         drop((inbox, self.fanout, self.view, changed));
         self.watcher.help().await;
         self.watcher.stop();
+    }
+
+    /// Obeys `commands`, and those that are waiting. Returns how many there were.
+    fn take_in(&mut self, commands: &mut Vec<Command>, inbox: &mut Inbox) -> usize {
+        self.now = clock::now();
+        commands.extend(std::iter::from_fn(|| inbox.try_recv().ok()).take(BATCH_NAMES));
+        let count = commands.len();
+        commands.drain(..).for_each(|command| self.obey(command));
+        count
     }
 
     fn obey(&mut self, command: Command) {
@@ -171,7 +197,7 @@ impl Engine {
             names += lease.request.names.len();
             items.extend(self.take_turn(lease, draft.as_mut()));
         }
-        self.ticket = None;
+        (self.ticket, self.is_crowded) = (None, items.len() > 2);
         if let Some((roster, sent)) = draft.filter(|_| !items.is_empty()) {
             self.fanout.send(roster, sent.seq, sent.at, items);
         }

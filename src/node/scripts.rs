@@ -26,10 +26,14 @@ impl Script {
 pub(super) static LOCKS: LazyLock<Script> = LazyLock::new(|| {
     Script::new(concat!(
         include_str!("scripts/request.lua"),
+        // Redis runs a script from the top on every call, and defining the rules costs more than
+        // most batches do. So they are defined only when a batch needs them.
+        "local function define_rules()\n",
         include_str!("scripts/entries.lua"),
         include_str!("scripts/queue.lua"),
         include_str!("scripts/operations.lua"),
         include_str!("scripts/plain.lua"),
+        "return plain == 1 and apply_with_plain_key or apply, apply\nend\n",
         include_str!("scripts/batch.lua"),
     ))
 });

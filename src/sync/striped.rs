@@ -43,12 +43,17 @@ impl Striped {
     /// The stripe of a key: its CRC-32 (as zlib computes it), modulo the number of stripes. This is
     /// the same in every process and release.
     pub fn stripe_of(&self, key: impl AsRef<[u8]>) -> usize {
-        (crc32fast::hash(key.as_ref()) as usize).checked_rem(self.stripes).unwrap_or(0)
+        crc32fast::hash(key.as_ref()) as usize % self.stripes.max(1)
     }
 
     /// The lock of a key's stripe.
     pub fn get(&self, key: impl AsRef<[u8]>) -> Lock {
-        let name = format!("{}#stripe:{}", self.name, self.stripe_of(key));
+        self.at(self.stripe_of(key))
+    }
+
+    /// The lock of a stripe, counted from 0 and modulo the number of stripes.
+    pub fn at(&self, stripe: usize) -> Lock {
+        let name = format!("{}#stripe:{}", self.name, stripe % self.stripes.max(1));
         let mut lock = self.client.mutex(name).with(|terms| terms.count = self.stripes as u16);
         let checked = check_count("stripes", self.stripes, limits::STRIPES);
         lock.flaw = checked.and_then(|()| check_name(&self.name)).err().map(Box::new);

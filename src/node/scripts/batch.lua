@@ -16,13 +16,16 @@ if values[GATE] ~= ARGV[1] then
   copying = true
 end
 -- A client that reconnected has shut out whatever was stalled on its older connection.
-if phase == REFUSED or values[SESSION] and decode(values[SESSION])[1].seq > seq then
+if phase == REFUSED or values[SESSION] and select(3, unpack_from(ENTRY, values[SESSION])) > seq then
   return pack('<Bdd', REFUSED, now, 0)
 end
 floor, highest = unpack_from('<dd', values[TOKENS])
 
-local reply, runs = { '' }, 1
-local changed, changes = {}, 0
+if resumed == 1 then
+  -- The mark is an entry like any other, so that it expires and is swept like one.
+  batch = batch .. pack(OP, RENEW, -1, 1, 0, 0, EXCLUSIVE, 0, 0, 0, 0, 0, horizon, 0, '')
+end
+
 local events, channel
 if values[WATCHED] then
   local watched_until
@@ -30,16 +33,52 @@ if values[WATCHED] then
   events = watched_until > now and {}
 end
 
--- Applies an operation to names[from] to names[to]. Names with equal entries get equal results,
--- so each run of them is worked out once. That is what makes a batch cheap.
-local function run(op, from, to)
-  local values, mirrored = values, plain == 1 and from > SESSION
+local reply, runs, changed, changes = { '', '' }, 1, { 0, 0 }, 0
+local only_asks, apply_to_lock, apply_to_mark = true
+while cursor <= #batch do
+  local kind, from, size, serial, asked_in, mode, permit, count, ticket, token, since, ttl, payload,
+    after = unpack_from(OP, batch, cursor)
+  cursor, only_asks, from = after, only_asks and kind == ASK, SESSION + from + 1
+  local to, op = (phase == READY or kind <= RELEASE) and from + size - 1 or 0
+
+  -- Names with equal entries get equal results, so each run of them is worked out once.
   while from <= to do
-    local old, upto = values[from], from
-    while upto < to and values[upto + 1] == old and not mirrored do upto = upto + 1 end
-    first, last = from, upto
-    local ok, new, answer, number, place = pcall(mirrored and apply_with_plain_key or apply, op, old)
-    if not ok then new, answer = old, FAILED end
+    local old, upto = values[from], plain == 1 and from or to
+    for i = from + 1, upto do
+      if values[i] ~= old then
+        upto = i - 1
+        break
+      end
+    end
+
+    -- Two short cuts give what the rules would, for a name that nobody else wants.
+    local new, answer, number, place
+    if plain == 1 then
+      -- No short cut.
+    elseif kind == ASK and not old then
+      new = pack(ENTRY, #client, client, serial, seq, asked_in, GRANTED, mode, listening, permit,
+        count, ticket, token, since, now + ttl, upper + ttl, #payload, payload)
+      answer, number, highest = DONE, permit, max(highest, token)
+    elseif kind == RELEASE and old and ttl == 0 and not copying then
+      local ok, who, its_serial, _, _, state, _, _, _, _, _, its_token, _, _, _, _, past =
+        pcall(unpack_from, ENTRY, old)
+      if ok and past > #old and who == client and its_serial == serial and state <= HELD then
+        new, answer, floor = false, DONE, max(floor, its_token)
+      end
+    end
+
+    if not answer then
+      if not apply_to_lock then apply_to_lock, apply_to_mark = define_rules() end
+      op = op or {
+        kind = kind, serial = serial, epoch = asked_in, mode = mode, permit = permit, count = count,
+        ticket = ticket, token = token, since = since, ttl = ttl, payload = payload,
+      }
+      first, last = from, upto
+      local ok
+      ok, new, answer, number, place = pcall(from > SESSION and apply_to_lock or apply_to_mark, op, old)
+      if not ok then new, answer = old, FAILED end
+    end
+
     if new ~= old then
       for i = from, upto do values[i] = new end
       changed[changes + 1], changed[changes + 2], changes = from, upto, changes + 2
@@ -49,46 +88,22 @@ local function run(op, from, to)
           pack('<Hc0I4c0I4c0', #names[i], names[i], #before, before, #after, after)
       end
     end
-    if from > SESSION then
-      runs = runs + 1
-      reply[runs] = pack('<HBdH', upto - from + 1, answer, number or 0, place or 0)
-    end
-    from = upto + 1
+    runs = runs + 1
+    reply[runs], from = pack('<HBdH', upto - from + 1, answer, number or 0, place or 0), upto + 1
   end
 end
 
-local only_asks = true
-while cursor <= #batch do
-  local kind, from, size, serial, asked_in, mode, permit, count, ticket, token, since, ttl, payload,
-    after = unpack_from('<BHHdI4BHHddddI4c0', batch, cursor)
-  cursor, only_asks = after, only_asks and kind == ASK
-  if phase == READY or kind <= RELEASE then
-    run({
-      kind = kind, serial = serial, epoch = asked_in, mode = mode, permit = permit, count = count,
-      ticket = ticket, token = token, since = since, ttl = ttl, payload = payload,
-    }, SESSION + from + 1, SESSION + from + size)
-  end
-end
-if resumed == 1 then
-  -- The mark is an entry like any other, so that it expires and is swept like one.
-  run({
-    kind = RENEW, serial = 0, epoch = 0, mode = EXCLUSIVE, permit = 0, count = 0, ticket = 0,
-    token = 0, since = 0, ttl = horizon, payload = '',
-  }, SESSION, SESSION)
-end
-
-local gone, gone_count, set, set_count = {}, 0, {}, 0
-do
-  local names, values = names, values
-  for k = 1, changes, 2 do
-    for i = changed[k], changed[k + 1] do
-      local name, value = names[i], values[i]
-      if value then
-        set[set_count + 1], set[set_count + 2], set_count = name, value, set_count + 2
-      else
-        gone_count = gone_count + 1
-        gone[gone_count] = name
-      end
+local gone, gone_count, set, set_count = { '' }, 0, { '', '', '', '' }, 0
+for k = 1, changes, 2 do
+  for i = changed[k], changed[k + 1] do
+    local value = values[i]
+    if value then
+      set_count = set_count + 2
+      set[set_count - 1] = names[i]
+      set[set_count] = value
+    else
+      gone_count = gone_count + 1
+      gone[gone_count] = names[i]
     end
   end
 end
@@ -99,12 +114,8 @@ end
 
 -- Out of memory, a script is refused only if its first write can grow memory. Starting with an
 -- HDEL, if need be of nothing, lets holders renew and release.
-if gone_count > 0 then
-  call('HDEL', key, unpack(gone))
-elseif set_count > 0 and not only_asks then
-  call('HDEL', key, '')
-end
-if set_count > 0 then call('HSET', key, unpack(set)) end
+if gone_count > 0 or set_count > 0 and not only_asks then call('HDEL', key, unpack(gone)) end
+if set_count > 0 then call('HSET', key, unpack(set, 1, set_count)) end
 if events and events[1] then
   redis.pcall('PUBLISH', channel, pack('<ddd', now, lower, floor) .. table.concat(events))
 end

@@ -1,19 +1,5 @@
 -- A name's field holds its entries, packed one after another in the order of their tickets.
 
--- An entry's state. Where two versions of an entry meet, the larger state wins.
-local WAITING = 0   -- in the queue
-local WANTED = 1    -- at the head of the queue: its owner holds the lock on other nodes
-local GRANTED = 2   -- granted here; its owner may or may not have a quorum
-local COPIED = 3    -- granted on another node; it blocks, but is no vote for an acquisition
-local HELD = 4      -- renewed, so its owner has a quorum
-local LINGERING = 5 -- released, but blocks until its shortest hold ends; final from here on
-local REVOKED = 6   -- broken by an operator; blocks until its lease ends
-local FREED = 7     -- broken by an operator, and blocks no more
-local RELEASED = 8  -- remembered, so that a copy on its way does not bring it back
-
-local EXCLUSIVE, SHARED, PERMIT = 1, 2, 3
-local ENTRY = '<Bc0ddI4BBBHHdddddBc0'
-
 local function blocks(e)
   return e.state >= GRANTED and e.state <= REVOKED
 end

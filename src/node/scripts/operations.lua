@@ -1,9 +1,6 @@
 -- The operations. Each changes one name's entries, and returns an answer, a number and a place.
 -- `freed`: something expired just now. `outsider`: a plain Redlock client has the name.
 
-local TOUCH, MERGE, RELEASE, RENEW, ASK = 1, 2, 3, 4, 5
-local DONE, KEPT, IS_HELD, CONTESTED, IS_REVOKED, MISMATCH, FULL, FAILED = 0, 1, 2, 3, 4, 5, 6, 7
-
 local function is_own(e, op)
   return e.serial == op.serial and e.client == client
 end

@@ -3,9 +3,6 @@
 
 local GO, YIELD, BROKEN, PROBE = 0, 1, 2, 3
 
--- The names being worked on: names[first] to names[last], which all have the same entries.
-local names, first, last
-
 -- Sends an entry's owner a hint. Returns false if the owner used to listen, and is gone.
 local function tell(e, hint)
   if e.listening == 0 then return true end

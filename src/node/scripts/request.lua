@@ -1,5 +1,5 @@
--- Carries out one batch of lock operations. The script is this file, then entries.lua,
--- queue.lua, operations.lua, plain.lua and batch.lua. `wire.rs` is the client's side of it.
+-- Carries out one batch of lock operations. The script is this file, the rules (entries.lua,
+-- queue.lua, operations.lua, plain.lua) and batch.lua. `wire.rs` is the client's side of it.
 --
 -- KEYS[1]  the namespace's hash
 -- ARGV[1]  the gate that the client expects: the stamp and this node's incarnation
@@ -9,6 +9,25 @@
 --
 -- Reply, packed: phase, this node's time, its floor, then runs of equal answers.
 -- Times are microseconds. They and tokens are never turned into text, which would round them.
+
+local TOUCH, MERGE, RELEASE, RENEW, ASK = 1, 2, 3, 4, 5
+local DONE, KEPT, IS_HELD, CONTESTED, IS_REVOKED, MISMATCH, FULL, FAILED = 0, 1, 2, 3, 4, 5, 6, 7
+
+-- An entry's state. Where two versions of an entry meet, the larger state wins.
+local WAITING = 0   -- in the queue
+local WANTED = 1    -- at the head of the queue: its owner holds the lock on other nodes
+local GRANTED = 2   -- granted here; its owner may or may not have a quorum
+local COPIED = 3    -- granted on another node; it blocks, but is no vote for an acquisition
+local HELD = 4      -- renewed, so its owner has a quorum
+local LINGERING = 5 -- released, but blocks until its shortest hold ends; final from here on
+local REVOKED = 6   -- broken by an operator; blocks until its lease ends
+local FREED = 7     -- broken by an operator, and blocks no more
+local RELEASED = 8  -- remembered, so that a copy on its way does not bring it back
+
+local EXCLUSIVE, SHARED, PERMIT = 1, 2, 3
+local ENTRY = '<Bc0ddI4BBBHHdddddBc0'
+
+local OP = '<BhHdI4BHHddddI4c0'
 
 local call, pack, unpack_from, max, min = redis.call, struct.pack, struct.unpack, math.max, math.min
 local key, client, batch = KEYS[1], ARGV[3], ARGV[4]
@@ -26,4 +45,6 @@ local now = time[1] * 1000000 + time[2]
 local floor, highest = 0, 0
 -- Whether a copy may be on its way here.
 local copying = draining == 1
+-- The names being worked on are names[first] to names[last], which all have the same entries.
+local names, first, last
 
