@@ -353,6 +353,7 @@ impl Engine {
     pub(super) fn bid_without_quorum(&mut self, mut lease: Box<Lease>, error: Error, firm: bool) {
         let error = match (&self.fault, error) {
             (Some(fault), _) => return self.fail_line(lease, &fault.clone()),
+            (None, error @ Error::Auth { .. }) => return self.fail_line(lease, &error),
             (None, error) => error,
         };
         let grace = if firm { Duration::ZERO } else { self.timeout };

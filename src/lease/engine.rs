@@ -282,7 +282,12 @@ impl Engine {
     pub(super) fn no_quorum(&self, decision: Decision) -> Error {
         let seats = self.view.members().len();
         let needed = crate::protocol::quorum::majority(seats);
-        Error::NoQuorum { needed, seats, nodes: decision.blame }
+        let nodes = decision.blame;
+        let denied = nodes.iter().filter(|node| matches!(node.failure, crate::Failure::Denied(_)));
+        if denied.count() + needed > seats {
+            return Error::Auth { nodes };
+        }
+        Error::NoQuorum { needed, seats, nodes }
     }
 
     fn follow(&mut self, view: Arc<View>) {

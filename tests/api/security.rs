@@ -230,6 +230,19 @@ async fn a_user_can_be_kept_to_one_namespace_and_to_no_channel() {
 }
 
 #[tokio::test]
+async fn a_command_that_is_denied_later_ends_even_an_endless_wait() {
+    for rule in ["-evalsha", "-hset", "-hmget", "resetkeys"] {
+        let (cluster, config) = with_smallest_acl(1).await;
+        init(&config).await.unwrap();
+        let client = ready_client(config).await;
+        grant(&cluster, 0, &[rule]).await;
+        let result = soon(client.mutex("a").lock()).await;
+        let Err(Error::Auth { nodes }) = result else { panic!("with {rule}: {result:?}") };
+        assert!(matches!(nodes[0].failure, Failure::Denied(_)), "with {rule}: {nodes:?}");
+    }
+}
+
+#[tokio::test]
 async fn each_node_has_its_own_credentials_and_no_password_gets_out() {
     let logs = Logs::capture();
     let cluster = blank(3).password("hunter-default").start().await.unwrap();
