@@ -12,7 +12,7 @@ use super::{
     table::LeaseId,
 };
 use crate::{
-    Config, Failure, NodeFailure,
+    Config, Failure, NodeFailure, Token,
     node::wire::{Batch, Field, Kind, Op, Reception},
     protocol::{
         issuer::Issuer,
@@ -225,9 +225,11 @@ impl Fanout {
         let Ok(at) = self.rounds.binary_search_by_key(&seq, |round| round.seq) else { return };
         let round = &mut self.rounds[at];
         match reply {
-            Ok(reply) if reply.reception == Reception::Voted => {
+            Ok(reply) if matches!(reply.reception, Reception::Voted | Reception::Outdated) => {
                 round.turnout.voted.insert(seat);
-                round.turnout.floors[seat] = reply.floor;
+                // No token is above the largest, so such grants go through a confirmation.
+                let is_outdated = reply.reception == Reception::Outdated;
+                round.turnout.floors[seat] = if is_outdated { Token::MAX } else { reply.floor };
                 let mut answers = reply.answers();
                 for (item, tally) in round.items.iter().zip(&mut round.tallies) {
                     for answer in answers.by_ref().take(item.request.names.len()) {

@@ -25,9 +25,9 @@ use crate::{
 const FORMAT: u32 = 1;
 
 /// The fields that hold no entries, in the order in which `inspect` takes them apart.
-const OWN_FIELDS: [&str; 10] = [
+const OWN_FIELDS: [&str; 11] = [
     "format", "record", "tokens", "since", "writer", "written", "revision", "gate", "sweep",
-    "watched",
+    "watched", "lapsed",
 ];
 
 type Bytes = Vec<u8>;

@@ -179,6 +179,9 @@ pub(crate) enum Reception {
     /// It is a learner, and carried out only the operations that are no votes.
     Heard,
     Voted,
+    /// It voted, but a lease ran out there while the batch was on its way. Its grants count only
+    /// once they are confirmed.
+    Outdated,
 }
 
 /// A node's reply to a batch.
@@ -193,7 +196,8 @@ pub(crate) struct Reply {
 impl Reply {
     pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
         let mut reader = Reader(bytes);
-        let receptions = [Reception::Refused, Reception::Heard, Reception::Voted];
+        let receptions =
+            [Reception::Refused, Reception::Heard, Reception::Voted, Reception::Outdated];
         let reception = *receptions.get(usize::from(reader.u8()?))?;
         let (time, floor) = (reader.time()?, reader.token()?);
         let runs = reader.until_end(|reader| Some((reader.u16()?, decode_answer(reader)?)))?;

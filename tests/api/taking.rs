@@ -293,3 +293,22 @@ async fn tries_that_split_the_vote_on_a_slow_network_have_one_winner() {
     let tries = tries.await;
     assert_eq!(tries.iter().flatten().count(), 1, "{tries:?}");
 }
+
+/// The rival may have renewed on other nodes since, beside the grants that this request has there.
+#[tokio::test]
+async fn a_request_that_was_sent_while_a_rival_was_alive_does_not_win_by_itself() {
+    let (cluster, [rival]) = start(1).await;
+    let network = cluster.proxied();
+    let late = ready_client(network.config()).await;
+    let lease = secs(2);
+    let held = rival.mutex("a").lease(lease).no_renewal().lock().await.unwrap();
+
+    network.stall(0, redfence::testing::Direction::Requests);
+    let asking = wait_for(late.mutex("a"));
+    eventually(async || names_on(&cluster, 0).await.is_empty()).await;
+    network.heal(0);
+
+    // A token is the time at which its request was sent.
+    let sent_after = soon(asking).await.unwrap().token().get() - held.token().get();
+    assert!(sent_after >= lease.as_micros() as i64 * 99 / 100, "after {sent_after} µs");
+}

@@ -1,10 +1,10 @@
 -- Reads every field at once, works out all changes, and writes last: a script has no rollback.
 
-local REFUSED, LEARNER, READY = 0, 1, 2
-local GATE, TOKENS, WATCHED, SESSION = 1, 2, 3, 4
+local REFUSED, LEARNER, READY, OUTDATED = 0, 1, 2, 3
+local GATE, TOKENS, LAPSED, WATCHED, SESSION = 1, 2, 3, 4, 5
 
 names = {
-  'gate', 'tokens', 'watched', '~' .. client,
+  'gate', 'tokens', 'lapsed', 'watched', '~' .. client,
   unpack_from('<' .. string.rep('Hc0', name_count), batch, cursor),
 }
 cursor = table.remove(names)
@@ -20,6 +20,8 @@ if phase == REFUSED or values[SESSION] and select(3, unpack_from(ENTRY, values[S
   return pack('<Bdd', REFUSED, now, 0)
 end
 floor, highest = unpack_from('<dd', values[TOKENS])
+if values[LAPSED] then lapsed = unpack_from('<d', values[LAPSED]) end
+local lapsed_before = lapsed
 
 if resumed == 1 then
   -- The mark is an entry like any other, so that it expires and is swept like one.
@@ -111,6 +113,9 @@ local tokens = pack('<dd', floor, highest)
 if tokens ~= values[TOKENS] then
   set[set_count + 1], set[set_count + 2], set_count = 'tokens', tokens, set_count + 2
 end
+if lapsed ~= lapsed_before then
+  set[set_count + 1], set[set_count + 2], set_count = 'lapsed', pack('<d', lapsed), set_count + 2
+end
 
 -- Out of memory, a script is refused only if its first write can grow memory. Starting with an
 -- HDEL, if need be of nothing, lets holders renew and release.
@@ -120,5 +125,8 @@ if events and events[1] then
   redis.pcall('PUBLISH', channel, pack('<ddd', now, lower, floor) .. table.concat(events))
 end
 
+-- A lease that ran out here while the request was on its way may have been renewed elsewhere, on
+-- copies that lie beside this client's earlier grants. Only a fresh request can tell (P1).
+if phase == READY and (sent_at < lapsed_before or sent_at > now) then phase = OUTDATED end
 reply[1] = pack('<Bdd', phase, now, floor)
 return table.concat(reply)

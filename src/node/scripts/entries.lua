@@ -46,17 +46,19 @@ local function remove(entries, goes, op)
   return kept < size
 end
 
+local function time_left(e)
+  return max(e.node_expiry - now, e.cluster_expiry - lower)
+end
+
 -- An entry is over only when both clocks say so, so a step of this node's frees nothing (P1).
 -- An expiry past the horizon comes from a wrong clock, and is pulled in (P5). `upper` is as old
 -- as the request, which may have been stalled.
 local function is_over(e)
   e.node_expiry = min(e.node_expiry, now + horizon)
   e.cluster_expiry = min(e.cluster_expiry, upper + max(now - sent_at, 0) + horizon)
-  return e.node_expiry <= now and e.cluster_expiry <= lower or e.state == RELEASED and not copying
-end
-
-local function time_left(e)
-  return max(e.node_expiry - now, e.cluster_expiry - lower)
+  if time_left(e) > 0 then return e.state == RELEASED and not copying end
+  if blocks(e) then lapsed = max(lapsed, now + time_left(e)) end
+  return true
 end
 
 -- Puts an entry in its place, which is the same on every node.

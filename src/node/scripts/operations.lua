@@ -79,13 +79,13 @@ end
 
 -- A node counts if it still has the entry, even beside a copied rival. If not, the holder retakes
 -- the name ahead of every waiter.
-local function renew(entries, op, freed, outsider)
+local function renew(entries, op, freed)
   local own, refusal = find_own(entries, op)
   if refusal then return refusal end
   if own then remove(entries, is_own, op) end
   local e = new_entry(op, WANTED, own)
-  if outsider or not (own and blocks(own) and own.permit == op.permit) then
-    return queue_up(entries, e, op, freed or own, outsider)
+  if not (own and blocks(own) and own.permit == op.permit) then
+    return queue_up(entries, e, op, freed or own)
   end
   e.state = HELD
   store_token(e, op.token)
@@ -119,6 +119,9 @@ local function merge_entry(entries, new)
     if e.serial == new.serial and e.client == new.client then
       if e.state >= FREED then return end
       if e.permit == new.permit then old = e end
+    elseif e.state == GRANTED then
+      -- It now has a rival beside it, so its owner's next request must be judged afresh.
+      e.state = COPIED
     end
   end
   if not old then return insert(entries, new) end

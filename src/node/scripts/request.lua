@@ -42,7 +42,8 @@ local time = call('TIME')
 local now = time[1] * 1000000 + time[2]
 
 -- floor: the highest token of any entry that is gone. highest: the highest token ever stored.
-local floor, highest = 0, 0
+-- lapsed: when the last lease ran out whose entry is gone, on this node's clock.
+local floor, highest, lapsed = 0, 0, 0
 -- Whether a copy may be on its way here.
 local copying = draining == 1
 -- The names being worked on are names[first] to names[last], which all have the same entries.
