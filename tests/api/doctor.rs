@@ -141,7 +141,6 @@ async fn nodes_that_answer_but_refuse_writes_do_not_count() {
     warns(&diagnosis, "memory", Some(cluster.address(0)), "% of `maxmemory`");
     assert_eq!(diagnosis.spare_failures, Some(0));
 
-    set(&cluster, 1, "min-replicas-to-write", "1").await;
     let directory: Vec<(String, String)> = command(&cluster, 2, &["CONFIG", "GET", "dir"]).await;
     std::fs::remove_dir(&directory[0].1).unwrap();
     set(&cluster, 2, "save", "3600 1").await;
@@ -151,9 +150,20 @@ async fn nodes_that_answer_but_refuse_writes_do_not_count() {
     })
     .await;
     let diagnosis = diagnose(cluster.config()).await;
-    warns(&diagnosis, "writes", Some(cluster.address(1)), "min-replicas-to-write 0");
     warns(&diagnosis, "writes", Some(cluster.address(2)), "mend its disk");
-    assert_eq!((diagnosis.working, diagnosis.spare_failures), (0, None));
+    assert_eq!((diagnosis.working, diagnosis.spare_failures), (1, None));
+}
+
+#[tokio::test]
+async fn a_node_that_wants_a_replica_is_pointed_out_if_that_stops_locks() {
+    let (cluster, [client]) = start(1).await;
+    set(&cluster, 0, "min-replicas-to-write", "1").await;
+    let diagnosis = diagnose(cluster.config()).await;
+    // Redis 6.2 lets scripts write all the same.
+    match client.mutex("a").try_lock().await {
+        Ok(_) => assert!(diagnosis.fault.is_none(), "{diagnosis:#?}"),
+        Err(_) => warns(&diagnosis, "writes", Some(cluster.address(0)), "min-replicas-to-write 0"),
+    }
 }
 
 #[tokio::test]
