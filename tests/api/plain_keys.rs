@@ -83,8 +83,12 @@ async fn the_key_outlasts_the_guard_and_renewal_puts_it_back() {
         command::<()>(&cluster, node, &["DEL", "a"]).await;
     }
     until_keys(&cluster, "a", true).await;
-    let left = ms(time_left_ms(&cluster, 0, "a").await as u64);
-    assert!(guard.remaining() <= left && left <= secs(16), "{left:?} for {guard:?}");
+    // A renewal between the two readings would spoil one comparison.
+    eventually(async || {
+        let left = ms(time_left_ms(&cluster, 0, "a").await as u64);
+        (guard.remaining()..secs(16)).contains(&left)
+    })
+    .await;
     assert!(is_shut_out(&redlock, "a").await);
 }
 

@@ -93,7 +93,7 @@ async fn each_loss_is_logged_and_counted_once_with_its_reason() {
     assert_eq!(soon(longest.lost()).await, Loss::LongestHold);
 
     // The watchdog reports this one, while the guard is still kept.
-    let unrenewed = client.mutex("not_renewed").lease(secs(2)).lock().await.unwrap();
+    let unrenewed = client.mutex("not_renewed").lease(secs(4)).lock().await.unwrap();
     cluster.kill(0).await;
     eventually(async || logs.count(&["lock lost", "reason=\"not_renewed\""]) == 1).await;
     assert!(read(&recorder, &["renewals_total", "failed"]) >= 1.0);
