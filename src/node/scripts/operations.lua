@@ -136,7 +136,8 @@ end
 -- Takes in entries from another node, or from an operator who breaks a lock. Their expiries on
 -- the node's clock arrive as remaining durations.
 local function merge(entries, op, _, outsider)
-  floor = max(floor, op.token)
+  -- A lease may have run out on the source until now.
+  floor, lapsed = max(floor, op.token), max(lapsed, now)
   for _, new in ipairs(decode(op.payload)) do
     new.node_expiry = now + new.node_expiry
     floor = max(floor, new.token)
