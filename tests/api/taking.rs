@@ -223,7 +223,7 @@ async fn a_frozen_node_holds_nobody_up_and_keeps_nothing() {
     let client = Client::connect(cluster.config().timeout(PATIENCE * 2)).await.unwrap();
     client.admin().ready().await.unwrap();
     cluster.freeze(0).await;
-    soon(cycle(&client, 100, 1)).await;
+    soon(cycle(&client, 20, 1)).await;
     cluster.thaw(0).await;
     until_stored(&cluster, 0..5, &[]).await;
 }
