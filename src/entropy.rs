@@ -4,6 +4,10 @@ use std::time::Duration;
 
 /// A random identifier.
 pub(crate) fn id() -> u64 {
+    #[cfg(test)]
+    if let Some(simulated) = crate::simulation::random() {
+        return simulated;
+    }
     rand::random()
 }
 

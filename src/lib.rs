@@ -12,9 +12,12 @@ mod lease;
 pub mod limits;
 mod node;
 mod protocol;
+#[cfg(test)]
+mod simulation;
 #[cfg(any(feature = "postgres", feature = "redis-store", feature = "sqlite"))]
 pub mod store;
 mod sync;
+mod task;
 mod telemetry;
 #[cfg(all(unix, feature = "testing"))]
 pub mod testing;

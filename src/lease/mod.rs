@@ -96,7 +96,7 @@ impl Handle {
             return Err(fault);
         }
         view.disagreements().iter().for_each(|message| tracing::warn!("{message}"));
-        tokio::spawn(Engine::new(watcher.clone()).run(inbox));
+        tokio::spawn(crate::task::own(Engine::new(watcher.clone()).run(inbox)));
         Ok(Arc::new(Self { commands, waiters: AtomicU64::new(0), watcher }))
     }
 

@@ -14,6 +14,10 @@ pub(crate) async fn dial(
     endpoint: &Endpoint,
     options: AsyncConnectionConfig,
 ) -> RedisResult<MultiplexedConnection> {
+    #[cfg(test)]
+    if crate::simulation::is_running() {
+        return crate::simulation::dial(endpoint, options).await;
+    }
     let owned = endpoint.clone();
     let client = tokio::task::spawn_blocking(move || client(&owned));
     let client = client.await.map_err(std::io::Error::from)??;

@@ -171,7 +171,7 @@ impl Topology {
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         if let Some(tasks) = &mut *self.tasks.lock().unwrap_or_else(PoisonError::into_inner) {
             while tasks.try_join_next().is_some() {}
-            tasks.spawn(task);
+            tasks.spawn(crate::task::own(task));
         }
     }
 
