@@ -30,4 +30,5 @@ mod tasks;
 #[cfg(feature = "metrics")]
 mod telemetry;
 mod tokens;
+mod topology;
 mod waiting;
