@@ -5,8 +5,11 @@
 //! `protocol::plan` makes of that view.
 
 mod copy;
+mod diagnosis;
 mod healer;
 mod monitor;
+mod node;
+mod seating;
 mod steps;
 mod view;
 
@@ -20,8 +23,9 @@ use futures::future::join_all;
 use tokio::{sync::watch, task::JoinSet, time::timeout};
 
 pub(crate) use self::{
+    node::{Contact, Node},
     steps::Setback,
-    view::{Contact, Node, View},
+    view::View,
 };
 use crate::{
     Config, Error, Failure, Result, clock,
