@@ -146,8 +146,8 @@ impl Topology {
 
     /// Keeps a connection to a node outside the roster, for as long as the result is kept.
     pub(crate) fn track(self: &Arc<Self>, endpoint: Endpoint) -> Arc<()> {
-        let pin = Arc::new(());
-        self.update(|view| view.pin(endpoint, &pin));
+        let mut pin = Arc::new(());
+        self.update(|view| view.pin(endpoint, &mut pin));
         pin
     }
 

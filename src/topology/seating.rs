@@ -36,9 +36,13 @@ impl View {
         &mut self.nodes[place]
     }
 
-    /// Dials `endpoint` afresh, as it may come with credentials that were not known before.
-    pub(super) fn pin(&mut self, endpoint: Endpoint, pin: &Arc<()>) {
+    /// Dials `endpoint` afresh, as it may come with credentials that were not known before. All
+    /// who pin one address come to share one `pin`.
+    pub(super) fn pin(&mut self, endpoint: Endpoint, pin: &mut Arc<()>) {
         let old = self.nodes.iter().position(|node| node.endpoint.address() == endpoint.address());
+        if let Some(shared) = old.and_then(|old| self.nodes[old].pin.upgrade()) {
+            *pin = shared;
+        }
         match old {
             Some(old) if self.nodes[old].health.is_ok() => {
                 self.nodes[old].pin = Arc::downgrade(pin)

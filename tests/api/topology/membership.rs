@@ -187,6 +187,18 @@ async fn seats_stay_between_one_and_nine() {
 }
 
 #[tokio::test]
+async fn a_call_that_is_given_up_does_not_stall_another_for_the_same_node() {
+    let cluster = cluster(3, LONG).await;
+    let admin = operator(cluster.config()).await;
+    let new = cluster.url(cluster.add_node().await);
+    let mut kept = Box::pin(admin.add_node(&new));
+    assert!(futures::poll!(&mut kept).is_pending());
+    assert!(futures::poll!(Box::pin(admin.add_node(&new))).is_pending());
+    soon(kept).await.unwrap();
+    assert_seats(&admin, &cluster, 0..4).await;
+}
+
+#[tokio::test]
 async fn a_node_of_another_cluster_is_never_overwritten() {
     let (ours, theirs) = tokio::join!(cluster(3, LONG), cluster(3, LONG));
     let traffic = Traffic::start(theirs.config()).await;
