@@ -84,6 +84,9 @@ impl Admin {
             let roster = view.roster.as_ref().ok_or_else(|| view.why_not_living())?;
             let is_refounded =
                 *before.get_or_init(|| roster.stamp.generation) != roster.stamp.generation;
+            if view.is_in_flux() {
+                return Ok(Next::LATER);
+            }
             let places: Vec<_> = gone.iter().map(|gone| view.place_at(gone.address())).collect();
             if view.has_quorum() {
                 return if is_refounded {

@@ -234,6 +234,20 @@ async fn an_init_that_is_killed_at_each_step_is_finished_by_running_it_again() {
 }
 
 #[tokio::test]
+async fn a_recover_that_is_killed_at_each_step_is_finished_by_running_it_again() {
+    at_each_step(Change::Recover, 4, async |trial| {
+        for gone in 0..2 {
+            trial.fuse.switch_off(gone);
+            trial.wipe(gone).await;
+        }
+        let has_died = trial.kill().await;
+        trial.run_again().await;
+        has_died
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn different_changes_that_run_at_once_all_take_effect_in_one_roster() {
     let cluster = cluster(3, LONG).await;
     let traffic = Traffic::start(cluster.config()).await;
