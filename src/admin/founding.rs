@@ -103,8 +103,8 @@ impl Admin {
             let members = view.members();
             for (endpoint, place) in gone.iter().zip(&places).filter(|_| !is_refounded) {
                 let address = endpoint.address();
-                match place.map(|place| members[place].and_then(Node::contact)) {
-                    Some(None) => {}
+                match place.map(|place| members[place].and_then(|node| view.standing(node))) {
+                    Some(None | Some(Standing::Foreign)) => {}
                     Some(Some(_)) => {
                         return Err(Error::Refused(format!("{address} answers: it is not gone")));
                     }

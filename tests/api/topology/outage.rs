@@ -203,3 +203,22 @@ async fn recover_founds_the_cluster_again_without_the_seats_that_are_gone() {
     assert_seats(&admin, &cluster, [3, 4, 0]).await;
     traffic.goes_on().await;
 }
+
+#[tokio::test]
+async fn a_seat_whose_address_went_to_another_cluster_is_left_alone_and_counts_as_gone() {
+    let cluster = cluster(3, ms(300)).await;
+    restart(&cluster, 0..2).await;
+    let theirs = operator(listing(&cluster, [0])).await;
+    soon(theirs.init(Init { new: true, max_lease: Some(LONG) })).await.unwrap();
+    let traffic = Traffic::start(listing(&cluster, [0])).await;
+    let before = record(&cluster, 0).await;
+
+    let admin = operator(listing(&cluster, 1..3)).await;
+    let reason = until_state(&admin, &cluster.address(0), NodeState::Unseated).await;
+    assert_eq!(reason, "it belongs to another cluster");
+    assert!(matches!(soon(admin.init(Init::default())).await, Err(Error::Config(_))));
+    soon(admin.recover(&[cluster.url(0)])).await.unwrap();
+    assert_seats(&admin, &cluster, 1..3).await;
+    assert_eq!(record(&cluster, 0).await, before);
+    traffic.assert_undisturbed().await;
+}
