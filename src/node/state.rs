@@ -75,14 +75,18 @@ impl Connection {
         look.cmd("INFO").arg("replication");
         look.cmd("HMGET").arg(self.key()).arg(&OWN_FIELDS).hlen(self.key()).cmd("TIME");
         let asked = clock::now();
-        let (info, fields, size, time): (InfoDict, Vec<Option<Bytes>>, u64, Time) =
-            self.query(&look).await?;
+        // Deletes nothing, but fails on a server that takes no writes, which cannot vote.
+        let mut probe = pipe();
+        probe.hdel(self.key(), "").ignore();
+        let (seen, writable) = futures::join!(self.query(&look), self.query::<()>(&probe));
+        let (info, fields, size, time): (InfoDict, Vec<Option<Bytes>>, u64, Time) = seen?;
         let now = timestamp(time);
         self.note_time(now, asked);
 
         if info.get::<String>("role").as_deref() != Some("master") {
             return Err(Failure::NotMaster("a replica"));
         }
+        writable?;
         let promotion = info.get::<String>("master_replid2").filter(|id| id.contains(|c| c != '0'));
         let names = size.saturating_sub(fields.iter().flatten().count() as u64);
         let [format, record, tokens, since, writer, written, ..] = fields.as_slice() else {

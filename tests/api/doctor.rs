@@ -155,15 +155,11 @@ async fn nodes_that_answer_but_refuse_writes_do_not_count() {
 }
 
 #[tokio::test]
-async fn a_node_that_wants_a_replica_is_pointed_out_if_that_stops_locks() {
-    let (cluster, [client]) = start(1).await;
+async fn a_node_that_wants_a_replica_is_pointed_out() {
+    let (cluster, []) = start(1).await;
     set(&cluster, 0, "min-replicas-to-write", "1").await;
     let diagnosis = diagnose(cluster.config()).await;
-    // Redis 6.2 lets scripts write all the same.
-    match client.mutex("a").try_lock().await {
-        Ok(_) => assert!(diagnosis.fault.is_none(), "{diagnosis:#?}"),
-        Err(_) => warns(&diagnosis, "writes", Some(cluster.address(0)), "min-replicas-to-write 0"),
-    }
+    warns(&diagnosis, "writes", Some(cluster.address(0)), "min-replicas-to-write 0");
 }
 
 #[tokio::test]

@@ -32,6 +32,7 @@ pub(super) fn findings(patient: &Patient<'_>, config: &Config) -> Vec<Finding> {
 
 fn unusable(failure: &Failure) -> Finding {
     let (check, advice) = match failure {
+        Failure::Server(reply) if remedy(reply).is_some() => return refuses_writes(reply),
         Failure::Denied(_) => {
             ("permissions", "check the user name, the password, and the ACL in docs/security.md")
         }
@@ -111,14 +112,21 @@ fn writes(checkup: &Checkup) -> Option<Finding> {
         Failure::Server(reply) => Some(reply),
         _ => None,
     })?;
+    Some(refuses_writes(reply))
+}
+
+fn refuses_writes(reply: &str) -> Finding {
+    let advice = remedy(reply).unwrap_or("look in the server's log");
+    Finding::warning("writes", format!("it refuses writes: {reply}"), advice)
+}
+
+fn remedy(reply: &str) -> Option<&'static str> {
     let remedies = [
         ("OOM", "raise `maxmemory`, or move other data off the node"),
         ("MISCONF", "mend its disk, or set `save \"\"` and `appendonly no`: locks need no disk"),
         ("NOREPLICAS", "set `min-replicas-to-write 0`: locks need no replica"),
     ];
-    let remedy = remedies.iter().find(|(code, _)| reply.contains(code));
-    let advice = remedy.map_or("look in the server's log", |(_, advice)| advice);
-    Some(Finding::warning("writes", format!("it refuses writes: {reply}"), advice))
+    remedies.into_iter().find(|(code, _)| reply.contains(code)).map(|(_, advice)| advice)
 }
 
 fn denied(checkup: &Checkup) -> impl Iterator<Item = &str> {

@@ -107,6 +107,19 @@ async fn dead_nodes_are_replaced_and_removed() {
 }
 
 #[tokio::test]
+async fn a_node_that_takes_no_writes_is_shown_as_down_and_can_be_removed() {
+    let cluster = cluster(5, LONG).await;
+    let traffic = Traffic::start(cluster.config()).await;
+    let admin = operator(cluster.config()).await;
+    command::<()>(&cluster, 0, &["CONFIG", "SET", "min-replicas-to-write", "1"]).await;
+    let reason = until_state(&admin, &cluster.address(0), NodeState::Down).await;
+    assert!(reason.contains("replicas"), "{reason}");
+    soon(admin.remove_node(&cluster.url(0))).await.unwrap();
+    assert_seats(&admin, &cluster, 1..5).await;
+    traffic.assert_undisturbed().await;
+}
+
+#[tokio::test]
 async fn a_retired_node_can_be_added_again() {
     let cluster = cluster(3, LONG).await;
     let traffic = Traffic::start(cluster.config()).await;
