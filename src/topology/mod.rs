@@ -32,11 +32,15 @@ use crate::{
     config::Endpoint,
     entropy,
     node::Subscription,
-    protocol::{roster::Roster, validity::Drift},
+    protocol::{roster::Roster, time::Moment, validity::Drift},
 };
 
 /// The longest that a client which is about to exit goes on healing.
 const HELP: Duration = Duration::from_secs(2);
+
+/// How long after its start a client that is about to exit waits for a first answer from a node.
+/// Otherwise short-lived clients would never heal a node that is further away than their quorum.
+const FAR_NODES: Duration = Duration::from_millis(250);
 
 /// How long a start waits for the last nodes, once a quorum has answered.
 const STRAGGLERS: Duration = Duration::from_millis(20);
@@ -71,6 +75,7 @@ impl Watcher {
             view: watch::Sender::new(Arc::new(View::new(&config))),
             tasks: Mutex::new(Some(JoinSet::new())),
             subscription,
+            started: clock::now(),
             config,
             client,
         });
@@ -105,6 +110,7 @@ pub(crate) struct Topology {
     /// This client's name on the nodes.
     pub(crate) client: String,
     subscription: Option<Subscription>,
+    started: Moment,
     view: watch::Sender<Arc<View>>,
     tasks: Mutex<Option<JoinSet<()>>>,
 }
@@ -183,7 +189,8 @@ impl Topology {
     /// short-lived commands use heals too.
     pub(crate) async fn help(&self) {
         let began = clock::now();
-        let _ = timeout(STRAGGLERS, self.until(View::is_settled)).await;
+        let patience = STRAGGLERS.max((self.started + FAR_NODES) - began);
+        let _ = timeout(patience, self.until(View::is_settled)).await;
         let done = self.until(|view| !healer::has_work(view, self.drift()) && view.is_swept());
         let _ = timeout((began + HELP) - clock::now(), done).await;
     }

@@ -195,6 +195,19 @@ async fn short_lived_clients_heal_a_node_whether_or_not_they_get_their_lock() {
 }
 
 #[tokio::test]
+async fn short_lived_clients_heal_a_node_that_is_further_away_than_the_quorum() {
+    let cluster = cluster(3, LONG).await;
+    let network = cluster.proxied();
+    network.delay(2, Direction::Both, ms(20));
+    cluster.restart(2).await;
+    eventually(async || {
+        connect(network.config()).await.shutdown().await;
+        record(&cluster, 2).await["phase"] == "ready"
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_copy_of_many_pages_brings_every_lock_and_revives_no_released_one() {
     let cluster = cluster(3, LONG).await;
     let client = ready_client(cluster.config()).await;
