@@ -80,23 +80,31 @@ impl Admin {
         }
         let _tracked = [old, new].map(|endpoint| self.watcher.track(endpoint.clone()));
 
-        // So few seats have no quorum without the old node. They grow first, and shrink again.
-        let view = self.look().await?;
-        let seats = view.living()?.seats.len();
-        let is_seated = |endpoint: &Endpoint| view.place_at(endpoint.address()).is_some();
-        if is_seated(old) && seats - usize::from(is_seated(new)) <= 2 {
-            self.add_node(new_url).await?;
-            return self.remove_node(old_url).await;
-        }
-
         self.drive(|view| async move {
             let Some(roster) = steady(&view)? else { return Ok(Next::LATER) };
             match (view.place_at(old.address()), joined(&view, new)?) {
                 (None, Some(Next::Done(()))) => retired(&view, old, true),
                 (None, Some(next)) => Ok(next),
                 (None, None) => Err(no_seat(old)),
+                (Some(place), Some(_)) if roster.leaver() == Some(place) => {
+                    removal_goes_on(&view, roster)
+                }
+                (Some(place), Some(_)) if roster.predecessor() == Some(place) => {
+                    keeps_quorum(ready_besides(&view, place), roster.seats.len() - 1)?;
+                    Ok(Next::LATER)
+                }
                 (Some(_), Some(_)) => {
                     Err(Error::Refused(format!("{} has a seat already", new.address())))
+                }
+                (Some(_), None) if roster.seats.len() <= 2 && roster.leaving.is_some() => {
+                    removal_goes_on(&view, roster)
+                }
+                (Some(_), None) if roster.seats.len() <= 2 && roster.outgoing.is_some() => {
+                    Ok(Next::LATER)
+                }
+                // So few seats have no quorum without the old node. They grow first.
+                (Some(place), None) if roster.seats.len() <= 2 => {
+                    self.seat(&view, new, |recruit| roster.succeed(place, recruit)).await
                 }
                 (Some(place), None) => {
                     keeps_quorum(ready_besides(&view, place), roster.majority())?;

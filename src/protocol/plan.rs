@@ -103,6 +103,13 @@ impl<'a> Survey<'a> {
             return Some(Step::Agree(roster.admit(recruits)));
         }
 
+        let all_besides = |old| self.with(Standing::Ready).filter(|&(at, _)| at != old).count();
+        if let Some(old) = roster.predecessor()
+            && all_besides(old) == roster.seats.len() - 1
+        {
+            return Some(Step::Agree(roster.drain(old)));
+        }
+
         let drained = self.stayers().filter(|(_, record)| record.has_copy(roster)).count();
         if drained >= majority(roster.seats.len() - 1) {
             return Some(Step::Agree(roster.remove()));

@@ -75,6 +75,8 @@ pub(crate) struct Roster {
     pub(crate) seats: Vec<Seat>,
     /// The number of the seat that is being removed.
     pub(crate) leaving: Option<u32>,
+    /// The number of a seat that is to be removed once the last one, which replaces it, is ready.
+    pub(crate) outgoing: Option<u32>,
 }
 
 impl Roster {
@@ -93,6 +95,7 @@ impl Roster {
             horizon: max_lease,
             seats: seats.collect(),
             leaving: None,
+            outgoing: None,
         }
     }
 
@@ -106,6 +109,7 @@ impl Roster {
         (1..=limits::SEATS).contains(&self.seats.len())
             && distinct
             && self.leaving.is_none_or(|_| self.seats.len() > 1 && self.leaver().is_some())
+            && self.outgoing.is_none_or(|_| self.seats.len() > 1 && self.predecessor().is_some())
             && (self.max_lease..=limits::MAX_LEASE).contains(&self.horizon)
             && self.stamp.epoch.0 < u32::MAX
             && self.seats.iter().all(|seat| seat.number < u32::MAX)
@@ -123,6 +127,11 @@ impl Roster {
     /// The place of the seat that is being removed.
     pub(crate) fn leaver(&self) -> Option<usize> {
         self.seats.iter().position(|seat| Some(seat.number) == self.leaving)
+    }
+
+    /// The place of the seat that is to be removed once its successor is ready.
+    pub(crate) fn predecessor(&self) -> Option<usize> {
+        self.seats.iter().position(|seat| Some(seat.number) == self.outgoing)
     }
 
     /// While a seat leaves, a grant needs a majority both with it and without it. Among an even
@@ -159,9 +168,14 @@ impl Roster {
         self.next(|next| next.seats.push(recruit.seat(number, next.stamp)))
     }
 
+    /// Replaces a seat by growing first, for a roster that has no quorum without it.
+    pub(crate) fn succeed(&self, place: usize, recruit: Recruit) -> Self {
+        Self { outgoing: Some(self.seats[place].number), ..self.add(recruit) }
+    }
+
     /// Starts the removal of a seat. Its leases must reach the others before [`Self::remove`].
     pub(crate) fn drain(&self, place: usize) -> Self {
-        self.next(|next| next.leaving = Some(next.seats[place].number))
+        self.next(|next| (next.leaving, next.outgoing) = (Some(next.seats[place].number), None))
     }
 
     pub(crate) fn remove(&self) -> Self {

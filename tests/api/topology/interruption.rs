@@ -214,6 +214,11 @@ async fn a_replace_that_is_killed_at_each_step_is_finished_by_running_it_again()
 }
 
 #[tokio::test]
+async fn a_replace_of_the_only_seat_that_is_killed_at_each_step_is_finished_by_other_clients() {
+    survives_death(Change::ReplaceOnlySeat, 18, true).await;
+}
+
+#[tokio::test]
 async fn a_readmission_that_is_killed_at_each_step_is_finished_by_other_clients() {
     survives_death(Change::Readmit, 10, true).await;
 }
