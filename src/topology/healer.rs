@@ -18,8 +18,11 @@ use crate::{
     },
 };
 
-/// A client that wrote a record this recently is taken to be still at work.
+/// A client that wrote a record this recently, plus the time of a step, is taken to be at work.
 const COURTESY: Duration = Duration::from_millis(250);
+/// About the most round trips that a step takes, with the look before it.
+const ROUND_TRIPS: u32 = 6;
+const LONGEST_STEP: Duration = Duration::from_secs(3);
 /// For this long, plans leave out a node on which a step failed.
 const SHUN: Duration = Duration::from_secs(2);
 const FIRST_RETRY: Duration = Duration::from_millis(10);
@@ -39,7 +42,9 @@ pub(super) async fn run(topology: Arc<Topology>) {
                     tracing::warn!(node = failed.address, failure = %failed.failure, "cannot heal");
                     healer.shunned.push((failed.address, clock::now() + SHUN));
                 }
-                sleep(entropy::backoff(setbacks, FIRST_RETRY, LONGEST_RETRY)).await;
+                let step = step_time(&healer.topology.view());
+                sleep(entropy::backoff(setbacks, FIRST_RETRY + step, LONGEST_RETRY + 2 * step))
+                    .await;
                 setbacks += 1;
             }
         }
@@ -62,6 +67,16 @@ fn plan(view: &View, drift: Drift, shunned: &[(String, Moment)]) -> Step {
     plan::next(roster, &seen, drift)
 }
 
+/// How long a step takes at the nodes' median latency. Clients that wait less than this for each
+/// other keep spoiling each other's ballots.
+fn step_time(view: &View) -> Duration {
+    let contacts = view.nodes.iter().filter_map(Node::contact);
+    let mut latencies: Vec<_> = contacts.map(|contact| contact.report.latency).collect();
+    latencies.sort_unstable();
+    let median = latencies.get(latencies.len() / 2).copied().unwrap_or_default();
+    LONGEST_STEP.min(median * ROUND_TRIPS)
+}
+
 /// The nodes that have left the roster, and have no tombstone yet.
 fn dropped(view: &View) -> impl Iterator<Item = &Node> {
     let left = |node: &&Node| view.standing(node) == Some(Standing::Dropped);
@@ -82,7 +97,7 @@ impl Healer {
         self.shunned.retain(|&(_, until)| until > clock::now());
         let step = plan(&view, topology.drift(), &self.shunned);
         let Some(roster) = view.roster.as_deref() else { return Ok(()) };
-        let doomed = self.doomed.take();
+        let (doomed, courtesy) = (self.doomed.take(), COURTESY + step_time(&view));
 
         match step {
             Step::Rest => {
@@ -91,8 +106,8 @@ impl Healer {
             }
             // Requests are refused until a roster is installed, so that waits for nobody.
             Step::Install(_) => {}
-            _ if self.is_anothers_turn(&view) => {
-                sleep(entropy::jitter(COURTESY)).await;
+            _ if self.is_anothers_turn(&view, courtesy) => {
+                sleep(entropy::jitter(courtesy)).await;
                 return Ok(());
             }
             // A survey is no snapshot. Before it ends the service, make sure that it stands still.
@@ -111,9 +126,9 @@ impl Healer {
         topology.carry_out(step, &view, &view.members(), roster.max_lease).await
     }
 
-    fn is_anothers_turn(&self, view: &View) -> bool {
+    fn is_anothers_turn(&self, view: &View, courtesy: Duration) -> bool {
         let workers = view.nodes.iter().filter_map(|node| node.contact()?.report.worker.as_ref());
         let last = workers.min_by_key(|(_, ago)| ago);
-        last.is_some_and(|(name, ago)| *ago < COURTESY && name != self.topology.client.as_bytes())
+        last.is_some_and(|(name, ago)| *ago < courtesy && name != self.topology.client.as_bytes())
     }
 }

@@ -245,3 +245,14 @@ async fn a_single_threaded_client_goes_on_when_a_connection_breaks_under_a_relea
     });
     soon(finished).await.unwrap();
 }
+
+#[tokio::test]
+async fn many_distant_clients_readmit_a_node_without_getting_in_each_others_way() {
+    let cluster = cluster(3, LONG).await;
+    let network = cluster.proxied();
+    let _clients = join_all((0..16).map(|_| connect(network.config()))).await;
+    (0..3).for_each(|node| network.delay(node, Direction::Both, ms(150)));
+    cluster.flush(0).await;
+    eventually(async || record(&cluster, 0).await["phase"] == "ready").await;
+    assert_eq!(record(&cluster, 0).await["roster"]["stamp"]["epoch"], 2);
+}
