@@ -60,7 +60,7 @@ pub async fn held(cluster: &LocalCluster) -> Outcome<()> {
 }
 
 pub fn run(cluster: &LocalCluster) -> Outcome<()> {
-    let mut ours = Command::new(option_env!("CARGO_BIN_EXE_redfence").ok_or("no binary")?);
+    let mut ours = Command::new(env!("CARGO_BIN_EXE_redfence"));
     ours.args(["run", "x", "--", "true"]).env("REDFENCE_NODES", cluster.urls().join(","));
     let mut ping = Command::new("redis-cli");
     ping.args(["-p", &cluster.port(0).to_string(), "ping"]).stdout(Stdio::null());
