@@ -32,6 +32,15 @@ provide() {
     fi
 } >&2
 
+# pack DIRECTORY PROGRAM...: copies programs and their libraries into the root of an image.
+pack() {
+    {
+        printf '%s\n' "${@:2}"
+        ldd "${@:2}" | grep -o '/[^ ]* (' | cut -d' ' -f1
+    } | sort -u | xargs -d '\n' cp --dereference --parents --target-directory "$1"
+    chmod -R a+rX "$1"
+}
+
 need_rust() {
     have cargo || die "Rust is missing: get it from https://rustup.rs"
     have cc || provide "A C compiler" "gcc libc6-dev" gcc ""

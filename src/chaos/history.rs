@@ -72,6 +72,23 @@ pub enum Kind {
     Election,
 }
 
+impl Kind {
+    /// The word for the kind.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Mutex => "mutex",
+            Self::FairMutex => "fair",
+            Self::Read => "read",
+            Self::Write => "write",
+            Self::Semaphore { .. } => "semaphore",
+            Self::Multi => "multi",
+            Self::Striped => "striped",
+            Self::Reentrant => "reentrant",
+            Self::Election => "election",
+        }
+    }
+}
+
 /// Something that happened. The checker needs only those that it is to judge.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -2,6 +2,8 @@
 
 mod bench;
 mod break_lock;
+#[cfg(unix)]
+mod chaos;
 mod completions;
 #[cfg(unix)]
 mod demo;
@@ -72,6 +74,8 @@ enum Command {
     #[cfg(unix)]
     Demo(demo::Args),
     Bench(bench::Args),
+    #[cfg(unix)]
+    Chaos(chaos::Args),
     Completions(completions::Args),
 }
 
@@ -94,6 +98,8 @@ impl Command {
             #[cfg(unix)]
             Self::Demo(args) => args.execute().await,
             Self::Bench(args) => args.execute(session).await,
+            #[cfg(unix)]
+            Self::Chaos(args) => args.execute().await,
             Self::Completions(args) => args.execute(),
         }
     }

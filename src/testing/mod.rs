@@ -31,7 +31,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use builder::Builder;
 pub use cluster::LocalCluster;
 pub use link::Direction;
-pub use proxies::Proxies;
+pub use proxies::{Proxies, Route};
 
 /// Ignores poisoning, because cleaning up must work while a test panics.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

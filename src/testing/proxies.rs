@@ -2,11 +2,27 @@
 
 use std::{io, time::Duration};
 
+use serde::{Deserialize, Serialize};
+
 use super::{
     Direction, LocalCluster,
     link::{Damage, Faults, Flow, Link},
 };
-use crate::Config;
+use crate::{Config, Result};
+
+/// The way through one client's [`Proxies`], in a form that can be sent to another process.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Route {
+    nodes: Vec<String>,
+    detours: Vec<(String, u16)>,
+}
+
+impl Route {
+    /// What [`Proxies::config`] gives.
+    pub fn config(&self) -> Result<Config> {
+        Ok(Config::new(&self.nodes)?.with_detours(self.detours.clone()))
+    }
+}
 
 /// A proxy between one client and each node of a [`LocalCluster`].
 ///
@@ -16,7 +32,7 @@ use crate::Config;
 pub struct Proxies {
     links: Vec<Link>,
     urls: Vec<String>,
-    config: Config,
+    route: Route,
 }
 
 impl Proxies {
@@ -25,13 +41,18 @@ impl Proxies {
         let links = links.collect::<io::Result<Vec<_>>>()?;
         let urls = links.iter().map(|link| cluster.url_at(link.port)).collect();
         let detours = (0..nodes).map(|node| (cluster.address(node), links[node].port)).collect();
-        Ok(Self { links, urls, config: cluster.config().with_detours(detours) })
+        Ok(Self { links, urls, route: Route { nodes: cluster.urls(), detours } })
     }
 
     /// Like [`LocalCluster::config`], with the same addresses, but every connection goes through
     /// a proxy, even one to an address from the roster.
     pub fn config(&self) -> Config {
-        self.config.clone()
+        self.route.config().expect("local URLs are valid")
+    }
+
+    /// The same for a client in another process.
+    pub fn route(&self) -> Route {
+        self.route.clone()
     }
 
     /// The proxies' own URLs for the nodes that the cluster started with, for another process.
@@ -39,7 +60,7 @@ impl Proxies {
     /// A client that cannot reach a seat by these may dial the roster's address instead, and so get
     /// around a fault. Prefer [`config`](Self::config).
     pub fn urls(&self) -> Vec<String> {
-        self.urls[..self.config.nodes.len()].to_vec()
+        self.urls[..self.route.nodes.len()].to_vec()
     }
 
     /// The URL of one node's proxy.

@@ -20,7 +20,7 @@ pub(super) fn overlaps(spans: &[Span]) -> Vec<Violation> {
                 let detail = format!(
                     "two holders of {name:?}: {guard} was granted while {other} was valid, until {end}"
                 );
-                violations.push(Rule::Exclusion.broken(span.from, detail));
+                violations.push(Rule::Exclusion.broken_on(name, span.from, detail));
             }
             outlast(of_writers, span.end(), span.guard);
             if span.is_exclusive() {

@@ -26,7 +26,7 @@ pub(super) fn progress(history: &History, spans: &[Span]) -> Vec<Violation> {
     }
 
     let clients = clients.iter().map(|client| format!("client {client} got no lock"));
-    let kinds = kinds.iter().map(|kind| format!("no lock of the kind {kind:?} was granted"));
+    let kinds = kinds.iter().map(|kind| format!("no {} lock was granted", kind.name()));
     let stuck = clients.chain(kinds);
     stuck.map(|what| Rule::Progress.broken(healed, format!("{what} after healing"))).collect()
 }

@@ -44,13 +44,19 @@ pub struct Violation {
     /// When it was broken.
     #[serde(rename = "at_us")]
     pub at: Time,
+    /// The lock that two holders disagree on, if that is what happened.
+    pub name: Option<String>,
     /// Who broke it, and how.
     pub detail: String,
 }
 
 impl Rule {
     fn broken(self, at: Time, detail: String) -> Violation {
-        Violation { rule: self, at, detail }
+        Violation { rule: self, at, name: None, detail }
+    }
+
+    fn broken_on(self, name: &str, at: Time, detail: String) -> Violation {
+        Violation { name: Some(name.into()), ..self.broken(at, detail) }
     }
 }
 

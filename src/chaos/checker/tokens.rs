@@ -59,7 +59,7 @@ pub(super) fn check(spans: &[Span]) -> Vec<Violation> {
                     "the token of {name:?} did not rise: {} got {} after {} had {}",
                     span.guard, span.claim.token, rival.guard, rival.claim.token
                 );
-                violations.push(Rule::Tokens.broken(span.from, detail));
+                violations.push(Rule::Tokens.broken_on(name, span.from, detail));
             }
         }
     }
