@@ -9,6 +9,7 @@ mod completions;
 mod demo;
 #[cfg(unix)]
 mod dev;
+mod doctor;
 mod exit;
 mod init;
 mod locks;
@@ -69,6 +70,7 @@ enum Command {
     Locks(locks::Args),
     Watch(watch::Args),
     Break(break_lock::Args),
+    Doctor(doctor::Args),
     #[cfg(unix)]
     Dev(dev::Args),
     #[cfg(unix)]
@@ -93,6 +95,7 @@ impl Command {
             Self::Locks(args) => args.execute(session).await,
             Self::Watch(args) => args.execute(session).await,
             Self::Break(args) => args.execute(session).await,
+            Self::Doctor(args) => args.execute(session).await,
             #[cfg(unix)]
             Self::Dev(args) => args.execute().await,
             #[cfg(unix)]

@@ -68,6 +68,15 @@ pub fn duration(duration: Duration) -> String {
     }
 }
 
+/// The size of a number of milliseconds, as a [`duration`].
+pub fn millis(ms: f64) -> String {
+    duration(Duration::from_micros((ms.abs() * 1e3) as u64))
+}
+
+pub fn signed_millis(ms: f64) -> String {
+    format!("{}{}", if ms < 0.0 { '-' } else { '+' }, millis(ms))
+}
+
 pub fn printable(text: impl Display) -> String {
     escape(&text.to_string(), |c| c.escape_default().to_string())
 }

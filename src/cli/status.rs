@@ -60,14 +60,12 @@ fn print(status: &Status) -> Result {
 
 fn row(node: &NodeStatus) -> [String; 7] {
     let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".into());
-    let millis = |ms: f64| output::duration(Duration::from_micros((ms.abs() * 1e3) as u64));
-    let signed = |ms: f64| format!("{}{}", if ms < 0.0 { '-' } else { '+' }, millis(ms));
     [
         or_dash(node.seat.map(|seat| seat.to_string())),
         node.address.clone(),
         node.state.to_string(),
-        or_dash(node.latency_ms.map(millis)),
-        or_dash(node.clock_offset_ms.map(signed)),
+        or_dash(node.latency_ms.map(output::millis)),
+        or_dash(node.clock_offset_ms.map(output::signed_millis)),
         or_dash(node.names.map(|names| names.to_string())),
         node.reason.clone().unwrap_or_default(),
     ]

@@ -3,6 +3,7 @@
 
 mod contention;
 mod demo;
+mod doctor;
 mod exit_codes;
 mod harness;
 mod operating;
