@@ -108,8 +108,8 @@ impl Cluster {
 }
 
 impl User {
-    pub(super) fn is_connected(&self) -> bool {
-        self.client.get().is_some()
+    pub(super) fn knows_a_roster(&self) -> bool {
+        self.client.get().is_some_and(|client| client.handle.watcher.view().roster.is_some())
     }
 
     /// Starts `work` in this process, once it has connected.

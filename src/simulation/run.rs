@@ -11,7 +11,7 @@ use super::{
     traffic::Usage,
     world::{self, Options, Outcome, World, one_in},
 };
-use crate::{Admin, Error, Init, NodeState, Result, Status, chaos::history::Event};
+use crate::{Admin, Error, Init, NodeState, NodeStatus, Result, Status, chaos::history::Event};
 
 /// For each thing that must happen after the faults. It allows for the longest pause between two
 /// calls to an address that had no seat, and for founding the cluster anew.
@@ -60,15 +60,14 @@ impl Cluster {
         if one_in(8) {
             in_time("taking over", self.outlive_a_holder()).await??;
         }
-        self.await_sweep(&status).await;
-        Ok(())
+        self.await_sweep(status).await
     }
 
     /// Waits until every seat is ready. An operator steps in only for what no client may do.
-    async fn repair(&mut self) -> Status {
+    async fn repair(&self) -> Status {
         let (destroyed, max_lease) = (self.destroyed.clone(), self.setting.longest_lease());
         let repair = move |admin| repair(admin, destroyed, max_lease);
-        match self.users.iter().find(|user| user.is_connected()) {
+        match self.users.iter().find(|user| user.knows_a_roster()) {
             Some(user) => user.run(|client| repair(client.admin())).await.unwrap(),
             None => {
                 let config = self.setting.config(self.nodes.clone());
@@ -82,6 +81,10 @@ impl Cluster {
         let (users, usages) = (&self.users, &self.setting.usages);
         let turns = users.iter().cycle().zip(usages.iter().cycle());
         for (user, usage) in turns.take(users.len().max(usages.len())) {
+            // Until its next heartbeat has shown it a cluster, a client says that there is none.
+            while !user.knows_a_roster() {
+                sleep(self.setting.lease / 4).await;
+            }
             let taken = user.hold(*usage, PATIENCE / 2, Duration::ZERO).await;
             taken.map_err(|error| format!("client {} got no {usage:?}: {error}", user.id.0))?;
         }
@@ -103,25 +106,36 @@ impl Cluster {
     }
 
     /// P5: nothing is left on any seat.
-    async fn await_sweep(&self, status: &Status) {
-        let seated = status.nodes.iter().filter(|node| node.seat.is_some());
+    async fn await_sweep(&self, mut status: Status) -> Result<(), String> {
         let deadline = world::now() + PATIENCE;
-        for node in seated.map(|node| nodes::at(&node.address)) {
-            let names = || world::with(|world| world.nodes[node].names().count() as u64);
-            while names() > 0 && world::now() < deadline {
-                sleep(self.setting.lease / 4).await;
+        let names = |node: usize| world::with(|world| world.nodes[node].names().count() as u64);
+        while let Some(node) = seated(&status).into_iter().find(|&node| names(node) > 0)
+            && world::now() < deadline
+        {
+            sleep(self.setting.lease / 4).await;
+            // A removal that was under way may have ended since.
+            if self.retiring.contains(&node) {
+                status = in_time("keeping every seat ready", self.repair()).await?;
             }
-            world::record(Event::Swept { node, names: names() });
         }
+        seated(&status)
+            .into_iter()
+            .for_each(|node| world::record(Event::Swept { node, names: names(node) }));
+        Ok(())
     }
+}
+
+fn seated(status: &Status) -> Vec<usize> {
+    let seated = status.nodes.iter().filter(|node| node.seat.is_some());
+    seated.map(|node| nodes::at(&node.address)).collect()
 }
 
 async fn repair(admin: Admin, destroyed: Vec<usize>, max_lease: Duration) -> Status {
     loop {
         let status = admin.status().await.expect("the configuration fits");
-        let seated = || status.nodes.iter().filter(|node| node.seat.is_some());
-        let addresses = seated().map(|node| node.address.clone());
-        let gone: Vec<_> = addresses.filter(|at| destroyed.contains(&nodes::at(at))).collect();
+        let gone = seated(&status).into_iter().filter(|node| destroyed.contains(node));
+        let gone: Vec<_> = gone.map(nodes::address).collect();
+        let is_ready = |node: &NodeStatus| node.seat.is_none() || node.state == NodeState::Ready;
         // After an error the operator looks again.
         let _ = match gone.first() {
             _ if !status.initialised => {
@@ -136,7 +150,7 @@ async fn repair(admin: Admin, destroyed: Vec<usize>, max_lease: Duration) -> Sta
                 other => other,
             },
             Some(_) => admin.recover(&gone).await.map(drop),
-            None if seated().all(|node| node.state == NodeState::Ready) => return status,
+            None if status.nodes.iter().all(is_ready) => return status,
             None => admin.ready().await,
         };
         sleep(max_lease / 10).await;

@@ -2,16 +2,16 @@ use std::{env, ops::Range, time::Instant};
 
 use super::{run::run, summary::Summary, world::Options};
 
-/// Runs these seeds, and fails with the first violation of each that has any.
+/// Runs these seeds, and fails if any has a violation.
 fn require_no_violation(seeds: impl IntoIterator<Item = u64>) -> Summary {
     let (mut summary, mut failed) = (Summary::default(), 0);
     for seed in seeds {
         let outcome = run(seed, Options::default());
         summary.add(&outcome);
-        if let Some(violation) = outcome.violations.first() {
+        for violation in &outcome.violations {
             println!("seed {seed}: {:?} {violation}", violation.rule);
-            failed += 1;
         }
+        failed += usize::from(!outcome.violations.is_empty());
     }
     print!("{summary}");
     assert!(
