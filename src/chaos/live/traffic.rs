@@ -21,11 +21,13 @@ use crate::{
     chaos::history::{Event, GuardId, Kind},
 };
 
-const ACCOUNTS: u32 = 96;
+const ACCOUNTS: u32 = 4096;
+/// Multi-locks keep to the first accounts, so that they meet each other.
+const MULTI_ACCOUNTS: u32 = 32;
 const PERMITS: usize = 3;
 /// Tasks begin their rounds on a common beat, so that their requests share batches. That leaves
 /// most of the processor to the faults, and to other runs.
-const BEAT: Duration = Duration::from_millis(60);
+const BEAT: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Job {
@@ -47,7 +49,8 @@ enum Job {
 
 /// Each job, how many tasks do it, and how many beats a round takes.
 const TASKS: [(Job, usize, u32); 13] = [
-    (Job::Account, 8, 1),
+    // Many slow tasks keep their pace where a round trip is slow, which a few fast ones cannot.
+    (Job::Account, 64, 4),
     (Job::Stripe, 2, 2),
     (Job::Multi, 2, 2),
     (Job::Hot, 4, 4),
@@ -221,7 +224,8 @@ impl Task {
         let client = self.traffic.client.clone();
         let dice = &mut self.dice;
         let lease = MAX_LEASE.mul_f64(dice.random_range(2..=4) as f64 / 4.0);
-        let mut account = || format!("account:{}", dice.random_range(0..ACCOUNTS));
+        let accounts = if self.job == Job::Multi { MULTI_ACCOUNTS } else { ACCOUNTS };
+        let mut account = || format!("account:{}", dice.random_range(0..accounts));
         let lock = match self.job {
             Job::Account => client.mutex(account()),
             Job::Multi => client.multi([account(), account(), account()]),

@@ -57,7 +57,7 @@ impl Axis {
         let body = html! {
             @for (row, (label, bars)) in rows.iter().enumerate() {
                 @let y = row as f64 * ROW;
-                text.label x=(MARGIN - 8.0) y=(y + 10.0) { (format!("{label:.24}")) }
+                text.label x=(MARGIN - 8.0) y=(y + 10.0) { (format!("{label:.28}")) }
                 @for bar in bars {
                     @let (from, to) = (self.x(bar.from.seconds()), self.x(bar.to.seconds()));
                     @let least = if bar.title.is_some() { 2.0 } else { 1.0 };
