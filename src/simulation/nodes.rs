@@ -48,6 +48,7 @@ pub(super) struct Node {
 }
 
 /// Something that happened to a server.
+#[cfg_attr(not(all(feature = "testing", unix)), allow(dead_code, reason = "needs a real server"))]
 pub(super) enum Step {
     Command {
         connection: usize,
