@@ -30,7 +30,7 @@ pub struct Status {
     pub seats: usize,
     /// How many seats make a quorum.
     pub quorum: usize,
-    /// How many seats are ready.
+    /// How many seats can vote.
     pub ready: usize,
     /// The seats in the roster's order, then the configured nodes that have none.
     pub nodes: Vec<NodeStatus>,
@@ -105,6 +105,7 @@ impl Status {
         let (roster, members) = (view.roster.as_deref(), view.members());
         let seated = (0..roster.map_or(0, |roster| roster.seats.len()))
             .map(|place| NodeStatus::of(view, members[place], Some(place)));
+        let votes = |place| roster.is_some_and(|roster| roster.quorum().voters.contains(place));
         let others = view.configured().filter(|node| view.place_of(node).is_none());
         Self {
             namespace: namespace.to_owned(),
@@ -114,7 +115,7 @@ impl Status {
             max_lease_ms: roster.map(|roster| roster.max_lease.as_millis() as u64),
             seats: members.len(),
             quorum: majority(members.len()),
-            ready: view.ready().count(),
+            ready: view.ready().filter(|&(place, _)| votes(place)).count(),
             nodes: seated
                 .chain(others.map(|node| NodeStatus::of(view, Some(node), None)))
                 .collect(),
