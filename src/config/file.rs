@@ -26,7 +26,7 @@ pub(super) fn read(path: &Path, variables: Variables) -> Result<Settings> {
         password_variables: Vec::new(),
     };
     serde_yaml::from_str::<File>(&text)
-        .map_err(|error| without_values(&error))
+        .map_err(|error| without_values(&error) + &no_break_space(&text).unwrap_or_default())
         .and_then(|file| file.into_settings(&mut sources))
         .map_err(|why| Error::Config(format!("{path:?}: {why}")))
 }
@@ -125,6 +125,12 @@ impl Sources<'_> {
             _ => Err("give only one of password, password_file and password_env".into()),
         }
     }
+}
+
+/// Text pasted from a web page may look right and yet not parse.
+fn no_break_space(text: &str) -> Option<String> {
+    let line = 1 + text.lines().position(|line| line.contains('\u{a0}'))?;
+    Some(format!(" (line {line} has a no-break space, which YAML does not take for a space)"))
 }
 
 /// The parser's message, less any text quoted from the file that could be a misplaced password.

@@ -117,6 +117,7 @@ fn a_mistake_in_a_file_is_named_by_key_and_line() {
         ("\nnodes: redis://:hunter2@a", ["nodes", "line 2"]),
         ("nodes:\n- {url: a, password:hunter2}", ["unknown key", "line 2"]),
         ("redis://:hunter2@a", ["`nodes:`", "line 1"]),
+        ("nodes:\n- url:\u{a0}redis://a", ["no-break space", "line 2"]),
     ] {
         assert_refused(load(text, &[]), &words);
     }
