@@ -1,6 +1,5 @@
 //! `locks`, `watch` and `break`.
 
-use nix::sys::signal::Signal;
 use serde_json::Value;
 
 use crate::harness::{Launch, Process, Site, until};
@@ -38,10 +37,9 @@ async fn locks_lists_the_holder_and_the_waiter_of_matching_names() {
 async fn a_broken_lock_stays_blocked_unless_broken_now() {
     let site = Site::start(3).await;
     let holder = site.hold("--lease 60s job").await;
-    // A live holder would stop its command and let go.
-    holder.signal(Signal::SIGKILL);
     let broken = site.redfence("break job --json").finish().await.exits(0).json();
     assert_eq!(broken["holders"][0]["pid"], holder.pid().as_raw());
+    holder.finish().await.exits(76);
     site.run("--no-wait job", "true").finish().await.exits(75);
     site.redfence("break job --now").finish().await.exits(0);
     site.run("--no-wait job", "true").finish().await.exits(0);
@@ -55,8 +53,7 @@ async fn watch_streams_matching_locks_and_nodes() {
     site.run("other", "true").finish().await.exits(0);
     site.run("job:1", "true").finish().await.exits(0);
     watch.until_it_prints("released").await;
-    let holder = site.hold("job:2").await;
-    holder.signal(Signal::SIGKILL);
+    let _holder = site.hold("job:2").await;
     site.redfence("break job:2").finish().await.exits(0);
     watch.until_it_prints("broken").await;
     site.kill([0]).await;

@@ -31,10 +31,11 @@ pub fn spawn_guarded(
 ) -> io::Result<Group> {
     let announce = move || {
         let group = Group(Pid::this());
+        guardian.send(group, deadline)?;
         if let Some(terminal) = &terminal {
             terminal.give_to(group);
         }
-        guardian.send(group, deadline)
+        Ok(())
     };
     // SAFETY: the closure makes only async-signal-safe system calls, and does not allocate.
     unsafe { command.process_group(0).pre_exec(announce) };
