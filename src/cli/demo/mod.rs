@@ -36,7 +36,7 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = value_parser!(i64).range(1..=10_000_000))]
     coupons: Option<i64>,
 
-    /// How many requests are under way at once [default: 256, or 32 with --postgres]
+    /// How many requests are under way at once [default: 512, or 32 with --postgres]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     tasks: Option<u16>,
 

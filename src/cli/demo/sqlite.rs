@@ -76,7 +76,7 @@ fn write(db: &Connection, waiting: &mpsc::Receiver<Step>) {
 
 impl Coupons for Sqlite {
     const NAME: &str = "SQLite";
-    const TASKS: u16 = 256;
+    const TASKS: u16 = 512;
 
     async fn is_used(&self, coupon: i64, claim: Option<Claim>) -> Result<bool> {
         self.step(claim, move |db| {
