@@ -60,6 +60,8 @@ mod entropy;
 mod error;
 mod lease;
 pub mod limits;
+#[cfg(test)]
+mod model;
 mod node;
 mod protocol;
 #[cfg(test)]

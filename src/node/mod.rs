@@ -8,6 +8,8 @@ mod connection;
 pub(crate) mod dial;
 pub(crate) mod entry;
 mod failure;
+#[cfg(test)]
+mod fuzz;
 mod scripts;
 mod state;
 pub(crate) mod wire;
