@@ -78,7 +78,7 @@ async fn latency(node: &Connection) -> Result<Duration, Failure> {
 
 async fn trial(node: &Connection, plain_keys: bool) -> Vec<(String, Failure)> {
     let mut trial = pipe();
-    trial.cmd("SCRIPT").arg("LOAD").arg(scripts::TRIAL.source).ignore();
+    trial.cmd("SCRIPT").arg("LOAD").arg(&scripts::TRIAL.source).ignore();
     trial.add_command(scripts::TRIAL.on(node.key())).arg(plain_keys);
     match node.query::<(Vec<(String, String)>,)>(&trial).await {
         Ok((failed,)) => failed.into_iter().map(|(name, reply)| (name, refusal(reply))).collect(),

@@ -92,7 +92,7 @@ impl Connection {
 
         let (mut identify, mut prepare) = (cmd("INFO"), redis::pipe());
         for script in [&scripts::LOCKS, &scripts::RECORD, &scripts::SWEEP] {
-            prepare.cmd("SCRIPT").arg("LOAD").arg(script.source).ignore();
+            prepare.cmd("SCRIPT").arg("LOAD").arg(&script.source).ignore();
         }
         let [mut first, mut second, mut third] = [(); 3].map(|()| redis.clone());
         let sent = clock::now();

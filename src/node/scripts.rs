@@ -6,13 +6,14 @@ use std::sync::LazyLock;
 use redis::{Cmd, cmd};
 
 pub(super) struct Script {
-    pub(super) source: &'static str,
+    pub(super) source: String,
     hash: String,
 }
 
 impl Script {
-    fn new(source: &'static str) -> Self {
-        Self { source, hash: redis::Script::new(source).get_hash().to_owned() }
+    fn new(source: impl Into<String>) -> Self {
+        let source = source.into();
+        Self { hash: redis::Script::new(&source).get_hash().to_owned(), source }
     }
 
     /// A call on the hash at `key`, to which the arguments are still to be added.
@@ -24,18 +25,14 @@ impl Script {
 }
 
 pub(super) static LOCKS: LazyLock<Script> = LazyLock::new(|| {
-    Script::new(concat!(
-        include_str!("scripts/request.lua"),
-        // Redis runs a script from the top on every call, and defining the rules costs more than
-        // most batches do. So they are defined only when a batch needs them.
-        "local function define_rules()\n",
+    let rules = concat!(
         include_str!("scripts/entries.lua"),
         include_str!("scripts/queue.lua"),
         include_str!("scripts/operations.lua"),
         include_str!("scripts/plain.lua"),
-        "return plain == 1 and apply_with_plain_key or apply, apply\nend\n",
-        include_str!("scripts/batch.lua"),
-    ))
+    );
+    let script = concat!(include_str!("scripts/request.lua"), include_str!("scripts/batch.lua"));
+    Script::new(script.replace("--[[RULES]]", rules))
 });
 
 pub(super) static RECORD: LazyLock<Script> =

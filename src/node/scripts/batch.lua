@@ -70,7 +70,12 @@ while cursor <= #batch do
     end
 
     if not answer then
-      if not apply_to_lock then apply_to_lock, apply_to_mark = define_rules() end
+      if not apply_to_lock then
+        -- Redis runs a script from the top on every call, and defining the rules costs more than
+        -- most batches do. So their text is put in here, where only a batch that needs them gets.
+        --[[RULES]]
+        apply_to_lock, apply_to_mark = plain == 1 and apply_with_plain_key or apply, apply
+      end
       op = op or {
         kind = kind, serial = serial, epoch = asked_in, mode = mode, permit = permit, count = count,
         ticket = ticket, token = token, since = since, ttl = ttl, payload = payload,

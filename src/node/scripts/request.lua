@@ -1,5 +1,5 @@
--- Carries out one batch of lock operations. The script is this file, the rules (entries.lua,
--- queue.lua, operations.lua, plain.lua) and batch.lua. `wire.rs` is the client's side of it.
+-- Carries out one batch of lock operations. The script is this file and batch.lua, which takes in
+-- the rules: entries.lua, queue.lua, operations.lua, plain.lua. `wire.rs` is the client's side.
 --
 -- KEYS[1]  the namespace's hash
 -- ARGV[1]  the gate that the client expects: the stamp and this node's incarnation
