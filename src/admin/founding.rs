@@ -88,7 +88,7 @@ impl Admin {
                 return Ok(Next::LATER);
             }
             let places: Vec<_> = gone.iter().map(|gone| view.place_at(gone.address())).collect();
-            if view.has_quorum() {
+            if view.voters() >= roster.majority() {
                 return if is_refounded {
                     Ok(Next::Done(Founding::Founded))
                 } else if places.iter().all(Option::is_none) {

@@ -105,7 +105,6 @@ impl Status {
         let (roster, members) = (view.roster.as_deref(), view.members());
         let seated = (0..roster.map_or(0, |roster| roster.seats.len()))
             .map(|place| NodeStatus::of(view, members[place], Some(place)));
-        let votes = |place| roster.is_some_and(|roster| roster.quorum().voters.contains(place));
         let others = view.configured().filter(|node| view.place_of(node).is_none());
         Self {
             namespace: namespace.to_owned(),
@@ -115,7 +114,7 @@ impl Status {
             max_lease_ms: roster.map(|roster| roster.max_lease.as_millis() as u64),
             seats: members.len(),
             quorum: majority(members.len()),
-            ready: view.ready().filter(|&(place, _)| votes(place)).count(),
+            ready: view.voters(),
             nodes: seated
                 .chain(others.map(|node| NodeStatus::of(view, Some(node), None)))
                 .collect(),

@@ -11,7 +11,7 @@ use super::{
     traffic::Usage,
     world::{self, Options, Outcome, World, one_in},
 };
-use crate::{Admin, Error, Init, NodeState, NodeStatus, Result, Status, chaos::history::Event};
+use crate::{Admin, Init, NodeState, NodeStatus, Result, Status, chaos::history::Event};
 
 /// For each thing that must happen after the faults. It allows for the longest pause between two
 /// calls to an address that had no seat, and for founding the cluster anew.
@@ -141,14 +141,7 @@ async fn repair(admin: Admin, destroyed: Vec<usize>, max_lease: Duration) -> Sta
             _ if !status.initialised => {
                 admin.init(Init { new: false, max_lease: Some(max_lease) }).await.map(drop)
             }
-            Some(first) if status.has_quorum() => match admin.remove_node(first).await {
-                // Another seat is leaving, and cannot go without this one.
-                Err(Error::NoQuorum { .. }) => {
-                    let new = nodes::address(world::with(World::new_node));
-                    admin.replace_node(first, &new).await
-                }
-                other => other,
-            },
+            Some(first) if status.has_quorum() => admin.remove_node(first).await,
             Some(_) => admin.recover(&gone).await.map(drop),
             None if status.nodes.iter().all(is_ready) => return status,
             None => admin.ready().await,

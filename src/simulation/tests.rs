@@ -29,6 +29,13 @@ fn the_first_seeds_keep_the_promises() {
     }
 }
 
+/// A seat is destroyed while another is leaving, so the ready seats are a majority but the voters
+/// are not.
+#[test]
+fn a_cluster_that_cannot_finish_a_removal_can_be_recovered() {
+    require_no_violation([10_539, 12_908]);
+}
+
 #[test]
 fn a_seed_replays_exactly() {
     let digests = || Vec::from_iter((40..50).map(|seed| run(seed, Options::default()).digest()));

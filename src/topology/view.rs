@@ -6,7 +6,7 @@ use super::{Contact, Node};
 use crate::{
     Failure, clock,
     protocol::{
-        quorum::majority,
+        quorum::{Seats, majority},
         record::Standing,
         roster::Roster,
         time::{Bounds, Reading},
@@ -80,6 +80,12 @@ impl View {
 
     pub(crate) fn has_quorum(&self) -> bool {
         self.roster.as_ref().is_some_and(|roster| self.ready().count() >= roster.majority())
+    }
+
+    /// How many ready seats vote on locks. A seat that is leaving may have no vote.
+    pub(crate) fn voters(&self) -> usize {
+        let ready = self.ready().map(|(place, _)| place).collect::<Seats>();
+        self.roster.as_ref().map_or(0, |roster| (ready & roster.quorum().voters).len())
     }
 
     /// Whether every address has been tried.
