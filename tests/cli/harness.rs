@@ -11,7 +11,7 @@ use std::{
 };
 
 use nix::{
-    sys::signal::{Signal, kill, killpg},
+    sys::signal::{SigHandler, Signal, kill, killpg, signal},
     unistd::Pid,
 };
 use redfence::testing::{Builder, LocalCluster};
@@ -36,6 +36,17 @@ pub fn program(name: &str) -> Command {
     command.envs(env::vars_os().filter(|(name, _)| {
         ["PATH", "TMPDIR", "REDFENCE_SERVER", "LLVM_PROFILE_FILE"].iter().any(|kept| name == kept)
     }));
+    // A background job ignores INT and QUIT, `nohup` ignores HUP, and children inherit that.
+    #[allow(unsafe_code)]
+    // SAFETY: the closure only sets default dispositions, which is safe between fork and exec.
+    unsafe {
+        command.pre_exec(|| {
+            for ignored in [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTSTP] {
+                signal(ignored, SigHandler::SigDfl)?;
+            }
+            Ok(())
+        });
+    }
     command
 }
 

@@ -86,14 +86,14 @@ impl World {
                 break;
             }
             let since = self.recorder.now();
-            self.inflict(&fault, lasts).await?;
+            self.inflict(&fault, lasts, end).await?;
             let (name, target) = (fault.name().into(), fault.target());
             self.recorder.record(Event::Fault { name, target, since });
         }
         Ok(())
     }
 
-    async fn inflict(&self, fault: &Fault, lasts: Duration) -> Result {
+    async fn inflict(&self, fault: &Fault, lasts: Duration, end: Instant) -> Result {
         let (admin, url) = (&self.admin, |node| self.cluster.url(node));
         match *fault {
             Fault::Nodes(harm, ref nodes) => {
@@ -122,21 +122,21 @@ impl World {
             }
             Fault::Grow => {
                 let spare = &url(SPARE);
-                self.insist("add a seat", || admin.add_node(spare)).await;
+                self.insist("add a seat", end, || admin.add_node(spare)).await;
                 sleep(lasts).await;
-                self.insist("remove a seat", || admin.remove_node(spare)).await;
+                self.insist("remove a seat", end, || admin.remove_node(spare)).await;
             }
             Fault::Shrink(node) => {
                 let node = &url(node);
-                self.insist("remove a seat", || admin.remove_node(node)).await;
+                self.insist("remove a seat", end, || admin.remove_node(node)).await;
                 sleep(lasts).await;
-                self.insist("add a seat", || admin.add_node(node)).await;
+                self.insist("add a seat", end, || admin.add_node(node)).await;
             }
             Fault::Replace(node) => {
                 let (node, spare) = (&url(node), &url(SPARE));
-                self.insist("replace a node", || admin.replace_node(node, spare)).await;
+                self.insist("replace a node", end, || admin.replace_node(node, spare)).await;
                 sleep(lasts).await;
-                self.insist("replace a node", || admin.replace_node(spare, node)).await;
+                self.insist("replace a node", end, || admin.replace_node(spare, node)).await;
             }
         }
         Ok(())
@@ -191,12 +191,14 @@ impl World {
     }
 
     /// Repeats a change of membership, which other faults may get in the way of, until it is made.
+    /// Progress is promised only once they have ended.
     async fn insist<F: Future<Output = crate::Result<()>>>(
         &self,
         what: &str,
+        faults_end: Instant,
         call: impl Fn() -> F,
     ) {
-        let end = Instant::now() + PATIENCE;
+        let end = faults_end.max(Instant::now()) + PATIENCE;
         let why = loop {
             let why = match timeout(ATTEMPT, call()).await {
                 Ok(Ok(())) => return,
