@@ -48,23 +48,28 @@ pub fn fairness(cluster: &LocalCluster) -> Outcome<()> {
 
 /// From one process's call of `release` to the other's grant.
 pub fn hand_off(cluster: &LocalCluster) -> Outcome<()> {
-    let load = Load { names: Some(1), hold: MILLISECOND, trace: true, ..Load::of(1) };
-    let (mut acquires, mut hand_offs) = (Vec::new(), Vec::new());
-    for _ in 0..3 {
-        // The pause lets the machine fall idle, as it does while the other process holds.
-        let alone = Load { hold: Duration::ZERO, pause: MILLISECOND, ..load.clone() };
-        acquires.push(measure(cluster, Kind::Fair, &alone)?.wait(0.5));
-        let mut holds = measure(cluster, Kind::Fair, &Load { processes: 2, ..load.clone() })?.holds;
+    // The pause lets the machine fall idle, as it does while the other process holds.
+    let alone = Load { names: Some(1), pause: 2 * MILLISECOND, ..Load::of(1) };
+    let turns = Load { processes: 2, hold: 6 * MILLISECOND, trace: true, ..alone.clone() };
+    let eager = Load { pause: Duration::ZERO, ..turns.clone() };
+    let gap = |load: &Load| -> Outcome<f64> {
+        let mut holds = measure(cluster, Kind::Fair, load)?.holds;
         holds.sort();
-        let gaps =
-            holds.windows(2).map(|pair| Ok(pair[1].0.duration_since(pair[0].1)?.as_secs_f64()));
-        hand_offs.push(1000.0 * median(gaps.collect::<Outcome<_>>()?));
+        let gaps = holds.windows(2).map(|two| Ok(two[1].0.duration_since(two[0].1)?.as_secs_f64()));
+        Ok(1000.0 * median(gaps.collect::<Outcome<_>>()?))
+    };
+    let mut times = [const { Vec::new() }; 3];
+    for _ in 0..3 {
+        times[0].push(measure(cluster, Kind::Fair, &alone)?.wait(0.5));
+        times[1].push(gap(&turns)?);
+        times[2].push(gap(&eager)?);
     }
-    let (acquire, hand_off) = (median(acquires), median(hand_offs));
-    let ratio = hand_off / acquire;
-    println!(
-        "A hand-off takes {hand_off:.3} ms, {ratio:.1} times an uncontended acquire ({acquire:.3} ms)."
-    );
+    let times = times.map(median);
+    println!("| Median of | ms | Acquires |\n|---|--:|--:|");
+    let labels = ["an uncontended acquire", "a hand-off", "one whose releaser asks again at once"];
+    for (label, time) in labels.into_iter().zip(times) {
+        println!("| {label} | {time:.3} | {:.1} |", time / times[0]);
+    }
     Ok(())
 }
 
@@ -74,7 +79,7 @@ pub async fn queue(cluster: &LocalCluster) -> Outcome<()> {
         "| Waiters | Clients | Hand-offs a second | Commands on a node for each | Of which heartbeats |"
     );
     println!("|--:|--:|--:|--:|--:|");
-    for (waiters, clients) in [(10, 10), (1000, 10), (100, 100), (1000, 1000)] {
+    for (waiters, clients) in [(10, 5), (1000, 5), (10, 10), (100, 100)] {
         let connecting = futures::stream::iter(0..clients).map(|_| cluster.client());
         let clients: Vec<_> = connecting.buffer_unordered(8).try_collect().await?;
         let commands = async || info(cluster, 0, "total_commands_processed").await;

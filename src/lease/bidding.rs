@@ -328,7 +328,8 @@ impl Engine {
     /// Schedules the next request of a bid that was refused. Its entries last for `span`.
     fn wait(&mut self, lease: &mut Lease, span: Duration, prospect: Prospect) {
         let poll = if self.fanout.gets_hints() { POLL_WITH_HINTS } else { POLL_WITHOUT_HINTS };
-        let mut poll = entropy::jitter((poll * (1 + u32::from(prospect.place))).min(span / 3));
+        let turns = 1 + u32::from(prospect.place);
+        let mut poll = entropy::jitter((poll * turns).min(span / 3));
         if prospect.place == 0 {
             // Nobody announces that a dead holder's lease has ended.
             poll = poll.min(prospect.frees_in.saturating_add(SOON).max(POLL_WITHOUT_HINTS));
@@ -340,7 +341,8 @@ impl Engine {
             lease.setbacks = 0;
             self.now + poll
         } else {
-            self.retry_at(lease, CONTEST / 2, poll)
+            // In a busy queue somebody is nearly always about to take the lock.
+            self.retry_at(lease, CONTEST / 2 * turns, poll)
         };
         self.schedule.at(lease, at);
         if lease.bid().hinted {
