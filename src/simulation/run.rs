@@ -9,7 +9,7 @@ use super::{
     nodes,
     setting::{Clocks, Setting},
     traffic::Usage,
-    world::{self, Options, Outcome, World, one_in},
+    world::{self, Options, Outcome, one_in},
 };
 use crate::{Admin, Init, NodeState, NodeStatus, Result, Status, chaos::history::Event};
 
