@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use crate::{Admin, Config, Result, lease::Handle};
+use crate::{Admin, Config, Result, lease::Handle, sync::Turnstiles};
 
 /// A connection to a cluster. It is cheap to clone: use one for the whole process.
 ///
@@ -11,6 +11,7 @@ use crate::{Admin, Config, Result, lease::Handle};
 #[derive(Clone)]
 pub struct Client {
     pub(crate) handle: Arc<Handle>,
+    pub(crate) turnstiles: Arc<Turnstiles>,
 }
 
 impl Client {
@@ -26,7 +27,7 @@ impl Client {
         let handle = Handle::connect(config).await?;
         #[cfg(feature = "metrics")]
         handle.watcher.spawn(crate::telemetry::metrics::follow(Arc::clone(&**handle.watcher)));
-        Ok(Self { handle })
+        Ok(Self { handle, turnstiles: Arc::default() })
     }
 
     /// Administration over this client's connections.

@@ -11,7 +11,7 @@ pub const PERMITS: usize = 1024;
 /// The most stripes of one striped lock.
 pub const STRIPES: usize = 65_535;
 /// The most holders and waiting clients of one name. The tasks of one client wait as one.
-pub const ENTRIES: usize = 4096;
+pub const ENTRIES: usize = 2048;
 /// The longest value of a candidate in an election, in bytes of UTF-8.
 pub const VALUE_BYTES: usize = 255;
 /// The most seats in a cluster.

@@ -20,7 +20,7 @@ use crate::{
     node::{
         Subscription,
         entry::{Entry, State},
-        wire::{Change, Changes},
+        published::{Change, Changes},
     },
     protocol::quorum::majority,
     topology::{View, Watcher},

@@ -122,6 +122,13 @@ struct Testimony {
     needed: usize,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    /// It may have a quorum.
+    Holder,
+    Waiter,
+}
+
 impl Panel {
     fn of(view: Arc<View>) -> Result<Self> {
         let roster = view.living()?.clone();
@@ -141,8 +148,11 @@ impl Panel {
                 Err(failure) => nodes.push(self.view.blame(*place, failure)),
             }
         }
-        let (needed, seats) = (self.roster.majority(), self.roster.seats.len());
-        if done.len() >= needed { Ok(done) } else { Err(Error::NoQuorum { needed, seats, nodes }) }
+        if done.len() >= self.roster.majority() {
+            Ok(done)
+        } else {
+            Err(self.view.short_of_quorum(nodes))
+        }
     }
 
     async fn read(&self, names: &[&str]) -> Result<Testimony> {
@@ -190,19 +200,30 @@ impl Testimony {
         all.filter(|&(entry, read_at)| !entry.is_over(read_at, self.time.lower))
     }
 
-    /// For each owner of the `at`th name, the entry that has come furthest, and whether the owner
-    /// may have a quorum.
-    fn owners(&self, at: usize) -> Vec<(&Entry, bool)> {
+    /// For each owner of the `at`th name, the entry that has come furthest.
+    fn owners(&self, at: usize) -> Vec<(&Entry, Role)> {
         let mut entries: Vec<_> = self.entries(at).map(|(entry, _)| entry).collect();
         entries.sort_by_key(|e| (&e.client, e.serial, e.state, e.token, e.cluster_expiry));
         let owners = entries.chunk_by(|one, other| one.same_owner(other)).filter_map(|entries| {
             let grants = entries.iter().filter(|entry| entry.state.blocks()).count();
             let furthest = *entries.last()?;
-            (furthest.state < State::Freed).then_some((furthest, grants >= self.needed))
+            let role = match entries[0].state {
+                _ if grants >= self.needed => Role::Holder,
+                State::Waiting => Role::Waiter,
+                _ => return None,
+            };
+            (furthest.state < State::Freed).then_some((furthest, role))
         });
         let mut owners: Vec<_> = owners.collect();
         owners.sort_by_key(|(entry, _)| (entry.ticket, entry.since));
         owners
+    }
+
+    fn holders(&self, at: usize) -> impl Iterator<Item = &Entry> {
+        self.owners(at)
+            .into_iter()
+            .filter(|&(_, role)| role == Role::Holder)
+            .map(|(entry, _)| entry)
     }
 
     fn holder(&self, entry: &Entry) -> Holder {
@@ -223,13 +244,10 @@ impl Testimony {
 
     fn describe(&self, at: usize, name: &str) -> Option<LockInfo> {
         let (mut holders, mut waiters) = (Vec::new(), Vec::new());
-        for (entry, holds) in self.owners(at) {
-            if holds {
+        for (entry, role) in self.owners(at) {
+            if role == Role::Holder {
                 holders.push(self.holder(entry));
-            } else if self
-                .entries(at)
-                .any(|(e, _)| e.state == State::Waiting && e.same_owner(entry))
-            {
+            } else {
                 let waited_ms = millis(entry.ticket, self.time.estimate());
                 waiters.push(Waiter {
                     process: Process::of(entry),
@@ -279,11 +297,11 @@ impl Admin {
         check_name(name)?;
         let panel = Panel::of(self.look().await?)?;
         let testimony = panel.read(&[name]).await?;
-        let holders: Vec<_> = testimony.owners(0).into_iter().filter(|&(_, holds)| holds).collect();
+        let holders: Vec<_> = testimony.holders(0).collect();
 
         let mut marks = Vec::new();
         for (entry, read_at) in testimony.entries(0).filter(|(entry, _)| entry.state.blocks()) {
-            if holders.iter().any(|(holder, _)| holder.same_owner(entry)) {
+            if holders.iter().any(|holder| holder.same_owner(entry)) {
                 entry.pack_for_merge(
                     if now { State::Freed } else { State::Revoked },
                     read_at,
@@ -301,14 +319,13 @@ impl Admin {
             }
         });
         panel.quorum(join_all(writes).await)?;
-        Ok(holders.into_iter().map(|(entry, _)| testimony.holder(entry)).collect())
+        Ok(holders.into_iter().map(|entry| testimony.holder(entry)).collect())
     }
 
     /// The holder of an exclusive lock, once it has renewed.
     pub(crate) async fn confirmed_holder(&self, name: &str) -> Result<Option<Entry>> {
         let testimony = Panel::of(self.watcher.view())?.read(&[name]).await?;
-        let owners = testimony.owners(0).into_iter();
-        let confirmed = owners.filter(|&(entry, holds)| holds && entry.state == State::Held);
-        Ok(confirmed.map(|(entry, _)| entry).max_by_key(|entry| entry.token).cloned())
+        let confirmed = testimony.holders(0).filter(|entry| entry.state == State::Held);
+        Ok(confirmed.max_by_key(|entry| entry.token).cloned())
     }
 }

@@ -1,17 +1,15 @@
-//! Waiting for a lock. The tasks of one client that want the same lock stand in one line, and one
+//! Asking for a lock. The tasks of one client that want the same lock stand in one line, and one
 //! bid on the nodes stands for them all.
 
-use std::{
-    collections::{BTreeMap, VecDeque, hash_map::Entry},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::hash_map::Entry, sync::Arc, time::Duration};
 
 use super::{
     Grant, Reply, WaiterId,
     engine::Engine,
     fanout::Decision,
-    table::{Lease, LeaseId, Sent, Stage},
+    line::{CONTEST, Line, Waiter},
+    table::{Lease, Sent, Stage},
+    waiting::{Queued, SOON},
     watchdog::Held,
 };
 use crate::{
@@ -21,80 +19,25 @@ use crate::{
         quorum::Seats,
         roster::{Roster, Stamp},
         terms::{Mode, Request},
-        time::{Moment, Timestamp},
-        vote::{Proposal, Prospect, Verdict},
+        time::Moment,
+        vote::{Proposal, Verdict},
     },
 };
 
-/// How long a task that is out of time still waits while nobody seems to hold the lock. Without
-/// this, rivals that split the vote on a free lock could all give up.
-const CONTEST: Duration = Duration::from_millis(100);
-/// A contest also lasts for this many round trips, however long they take.
-const CONTEST_ROUNDS: u32 = 8;
-/// Before asking again, when an answer is expected to change in a moment.
-const SOON: Duration = Duration::from_millis(2);
-/// Between polls at the head of the queue, with and without hints. Those behind poll less often.
-const POLL_WITH_HINTS: Duration = Duration::from_millis(500);
-const POLL_WITHOUT_HINTS: Duration = Duration::from_millis(10);
 const LONGEST_RETRY: Duration = Duration::from_millis(200);
-/// The most times that a grant is handed from task to task.
+/// The most times that a grant is passed from task to task.
 const PASSES: usize = 255;
-
-struct Waiter {
-    /// Cluster time at the call, if that was known.
-    ticket: Option<Timestamp>,
-    reply: Reply<Grant>,
-}
-
-/// The tasks that wait with equal requests.
-#[derive(Default)]
-pub(super) struct Line {
-    waiters: BTreeMap<WaiterId, Waiter>,
-    /// Those that are out of time, and since when.
-    overdue: VecDeque<(Moment, WaiterId)>,
-    /// How many contested verdicts there have been since nobody was out of time.
-    contests: u32,
-}
-
-impl Line {
-    /// Gives `grant` to the first task that still waits. Returns whether there was one.
-    pub(super) fn serve(&mut self, grant: &Grant) -> bool {
-        std::iter::from_fn(|| self.waiters.pop_first())
-            .any(|(_, waiter)| waiter.reply.send(Ok(grant.clone())).is_ok())
-    }
-
-    /// Sends away the tasks that have been out of time for at least `grace`.
-    fn dismiss(&mut self, now: Moment, grace: Duration, error: impl Fn() -> Error) {
-        while let Some(&(since, id)) = self.overdue.front() {
-            if since + grace > now && self.waiters.contains_key(&id) {
-                break;
-            }
-            self.overdue.pop_front();
-            if let Some(waiter) = self.waiters.remove(&id) {
-                let _ = waiter.reply.send(Err(error()));
-            }
-        }
-        if self.overdue.is_empty() {
-            self.contests = 0;
-        }
-    }
-
-    /// After a verdict that may change in a moment, sends away those whose contest is over.
-    fn contest(&mut self, now: Moment, error: impl Fn() -> Error) {
-        self.contests = self.contests.saturating_add(1);
-        let grace = if self.contests < CONTEST_ROUNDS { Duration::MAX } else { CONTEST };
-        self.dismiss(now, grace, error);
-    }
-}
 
 #[derive(Default)]
 pub(super) struct Bid {
     pub(super) line: Line,
     /// Whether the last verdict was that somebody holds the lock.
-    is_held: bool,
+    pub(super) is_held: bool,
     /// How many nodes have granted, or called, since the last request.
-    favour: usize,
-    hinted: bool,
+    pub(super) favour: usize,
+    pub(super) hinted: bool,
+    /// The last request, once it has been refused.
+    pub(super) queued: Option<Box<Queued>>,
     /// The grants of the last request, if they lack only a higher token.
     confirms: Option<(Stamp, Seats)>,
     /// The permit to prefer, once the nodes have disagreed.
@@ -224,26 +167,6 @@ impl Engine {
         self.keep_bid(lease);
     }
 
-    pub(super) fn hinted(&mut self, id: LeaseId) {
-        let Some(mut lease) = self.leases.remove(&id) else { return };
-        let bid = lease.bid();
-        (bid.hinted, bid.favour) = (true, bid.favour + 1);
-        if lease.awaited.is_none() {
-            self.follow_hints(&mut lease);
-        }
-        self.leases.insert(id, lease);
-    }
-
-    /// A release reaches the nodes one after another. Asking before a quorum has called would
-    /// waste a round trip.
-    fn follow_hints(&mut self, lease: &mut Lease) {
-        if lease.bid().favour >= self.fanout.needed() {
-            self.schedule.now(lease);
-        } else {
-            self.schedule.no_later_than(lease, self.now + SOON);
-        }
-    }
-
     pub(super) fn ask(
         &mut self,
         lease: &mut Lease,
@@ -256,10 +179,11 @@ impl Engine {
             lease.epoch = epoch;
         }
         let bid = lease.bid();
-        (bid.favour, bid.hinted) = (0, false);
+        (bid.favour, bid.hinted, bid.queued) = (0, false, None);
         let ticket = *bid.line.waiters.first_entry()?.get_mut().ticket.get_or_insert(sent.time);
 
-        if terms.allows_hand_off() && bid.line.waiters.len() > 1 {
+        let will_pass = terms.allows_passing() && bid.line.waiters.len() > 1;
+        if will_pass {
             let passes = PASSES.min(4 * (bid.line.waiters.len() - 1));
             sent.tokens = self.fanout.issuer.reserve(sent.tokens.first, passes, sent.time);
         }
@@ -272,14 +196,30 @@ impl Engine {
 
         sent.span = self.span(terms.lease_under(roster.max_lease), terms.longest_hold);
         let (token, ttl) = (sent.tokens.last, sent.span.max(terms.shortest_hold));
-        let op = Op { epoch, permit, ticket, token, since: sent.time, ttl, ..op };
+        // An offer brings one token for one name, on an old request, and looks at no plain key.
+        let takes_offers = !will_pass
+            && request.names.len() == 1
+            && !terms.counts_from_the_grant()
+            && !self.fanout.plain_keys;
+        let op = Op { epoch, takes_offers, permit, ticket, token, since: sent.time, ttl, ..op };
         Some((op, Some(Proposal { token: sent.tokens.first, confirms })))
     }
 
     pub(super) fn bid_decided(&mut self, mut lease: Box<Lease>, sent: Sent, decision: Decision) {
         let request = lease.request.clone();
         let name = || request.name().to_owned();
-        lease.bid().is_held = false;
+        let bid = lease.bid();
+        bid.is_held = false;
+        match decision.verdict {
+            Verdict::NoQuorum { .. } if self.now <= sent.at + self.timeout / 2 => {}
+            Verdict::NoQuorum { .. } => {
+                if let Some(relief) = bid.line.stall(self.timeout) {
+                    self.schedule.at(&mut lease, self.now + relief);
+                    return self.keep_bid(lease);
+                }
+            }
+            _ => bid.line.stalls = 0,
+        }
         match decision.verdict {
             Verdict::Won { permit } => self.win(lease, sent, permit),
             Verdict::Confirm { permit, granted } => {
@@ -303,6 +243,7 @@ impl Engine {
             Verdict::Busy { firm, granted, prospect } => {
                 let (busy, bid) = (lease.busy(), lease.bid());
                 (bid.is_held, bid.favour) = (firm, bid.favour + granted);
+                bid.queued = Some(Queued::new(sent, &bid.line));
                 if firm && !bid.hinted {
                     bid.line.dismiss(self.now, Duration::ZERO, busy);
                 } else {
@@ -319,34 +260,9 @@ impl Engine {
                 self.fail_line(lease, &Error::QueueFull { name: name(), limit: limits::ENTRIES });
             }
             Verdict::NoQuorum { firm } => {
-                let error = self.no_quorum(decision);
+                let error = self.view.short_of_quorum(decision.blame);
                 self.bid_without_quorum(lease, error, firm);
             }
-        }
-    }
-
-    /// Schedules the next request of a bid that was refused. Its entries last for `span`.
-    fn wait(&mut self, lease: &mut Lease, span: Duration, prospect: Prospect) {
-        let poll = if self.fanout.gets_hints() { POLL_WITH_HINTS } else { POLL_WITHOUT_HINTS };
-        let turns = 1 + u32::from(prospect.place);
-        let mut poll = entropy::jitter((poll * turns).min(span / 3));
-        if prospect.place == 0 {
-            // Nobody announces that a dead holder's lease has ended.
-            poll = poll.min(prospect.frees_in.saturating_add(SOON).max(POLL_WITHOUT_HINTS));
-        }
-        let bid = lease.bid();
-        let at = if !bid.line.overdue.is_empty() {
-            self.retry_at(lease, SOON, poll.min(CONTEST / 4))
-        } else if bid.is_held {
-            lease.setbacks = 0;
-            self.now + poll
-        } else {
-            // In a busy queue somebody is nearly always about to take the lock.
-            self.retry_at(lease, CONTEST / 2 * turns, poll)
-        };
-        self.schedule.at(lease, at);
-        if lease.bid().hinted {
-            self.follow_hints(lease);
         }
     }
 
@@ -359,12 +275,11 @@ impl Engine {
             (None, error) => error,
         };
         let grace = if firm { Duration::ZERO } else { self.timeout };
+        let at = self.retry_at(&mut lease, SOON, if firm { LONGEST_RETRY } else { CONTEST / 2 });
         lease.bid().line.dismiss(self.now, grace, || error.clone());
         if firm {
-            let at = self.retry_at(&mut lease, SOON, LONGEST_RETRY);
             self.withdraw(lease, at);
         } else {
-            let at = self.retry_at(&mut lease, SOON, CONTEST / 2);
             self.schedule.at(&mut lease, at);
             self.keep_bid(lease);
         }
@@ -375,7 +290,7 @@ impl Engine {
         self.now + entropy::backoff(lease.setbacks - 1, first, longest)
     }
 
-    fn win(&mut self, mut lease: Box<Lease>, sent: Sent, permit: u16) {
+    pub(super) fn win(&mut self, mut lease: Box<Lease>, sent: Sent, permit: u16) {
         let Some(held) = Held::new(&lease.request, sent, permit, self.drift, self.now) else {
             return self.bid_without_quorum(lease, self.too_slow(), true);
         };
@@ -413,12 +328,7 @@ impl Engine {
 
     /// The error for a quorum of votes that left no validity.
     fn too_slow(&self) -> Error {
-        let seats = self.view.members().len();
         let late = |place| self.view.blame(place, Failure::TooSlow);
-        Error::NoQuorum {
-            needed: self.fanout.needed(),
-            seats,
-            nodes: (0..seats).map(late).collect(),
-        }
+        self.view.short_of_quorum((0..self.view.members().len()).map(late).collect())
     }
 }

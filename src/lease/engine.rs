@@ -11,11 +11,15 @@ use tokio::{
 use super::{
     Command,
     fanout::{Decision, Fanout, Item},
+    room::Room,
     table::{Lease, LeaseId, Schedule, Sent, Stage},
 };
 use crate::{
     Error, Loss, clock,
-    node::wire::{BATCH_NAMES, Hint, HintKind},
+    node::{
+        published::{Message, News},
+        wire::BATCH_NAMES,
+    },
     protocol::{
         issuer::Range,
         roster::Roster,
@@ -151,7 +155,7 @@ impl Engine {
             Command::Cancel { request, waiter } => self.cancel(&request, waiter),
             Command::Refresh { lease, mode } => self.refresh(lease, mode),
             Command::Release { lease, reply } => self.release(lease, reply),
-            Command::Hint(hint) => self.take_hint(hint),
+            Command::Hear(message) => self.hear(message),
             Command::Close(caller) => self.close(caller),
         }
     }
@@ -180,22 +184,28 @@ impl Engine {
         let roster = self.view.roster.clone();
         let mut draft = roster.as_deref().zip(self.fanout.time(self.now)).map(|(roster, time)| {
             let token = self.fanout.issuer.propose(time.estimate());
-            let (seq, tokens) = (self.fanout.next_seq(), Range { first: token, last: token });
+            let (seq, tokens) = (self.fanout.next_seq(), Range::of(token));
             let (stamp, at, span) = (roster.stamp, self.now, Duration::ZERO);
             (roster, Sent { seq, stamp, at, time: time.estimate(), span, tokens })
         });
 
-        let (mut items, mut names) = (Vec::new(), 0);
-        while names < BATCH_NAMES
+        let (mut items, mut room, mut left_out) = (Vec::new(), Room::default(), Vec::new());
+        while !room.is_full()
             && let Some(id) = self.schedule.pop(self.now)
         {
             let Some(mut lease) = self.leases.remove(&id) else { continue };
-            if !self.schedule.take(&mut lease, self.now) {
+            if !lease.is_due(self.now) {
                 self.leases.insert(id, lease);
-                continue;
+            } else if room.admit(&lease.request.names) {
+                self.schedule.take(&mut lease, self.now);
+                items.extend(self.take_turn(lease, draft.as_mut()));
+            } else {
+                left_out.push(lease);
             }
-            names += lease.request.names.len();
-            items.extend(self.take_turn(lease, draft.as_mut()));
+        }
+        for lease in left_out {
+            self.schedule.put_back(&lease);
+            self.leases.insert(lease.id, lease);
         }
         (self.ticket, self.is_crowded) = (None, items.len() > 2);
         if let Some((roster, sent)) = draft.filter(|_| !items.is_empty()) {
@@ -224,7 +234,7 @@ impl Engine {
         let item = match lease.stage {
             Stage::Bidding(_) => self.ask(&mut lease, roster, &mut sent),
             Stage::Holding(_) => self.renew(&mut lease, roster, &mut sent),
-            Stage::Releasing(_) => self.let_go(&lease),
+            Stage::Releasing(_) => self.let_go(&lease, &sent),
         };
         let born = *lease.born.get_or_insert(sent.seq);
         lease.awaited = item.is_some().then_some(sent);
@@ -256,15 +266,18 @@ impl Engine {
         }
     }
 
-    fn take_hint(&mut self, Hint { kind, serial, name }: Hint) {
+    fn hear(&mut self, Message { news, serial, name }: Message) {
         let owner = LeaseId(serial);
         let cohort = self.leases.range_mut(owner..).map(|(_, lease)| lease);
         let mut cohort = cohort.take_while(|lease| lease.owner == owner);
         let lease = cohort.find(|lease| lease.request.names.binary_search(&name).is_ok());
-        match (lease.map(|lease| (lease.id, &lease.stage)), kind) {
+        match (lease.map(|lease| (lease.id, &lease.stage)), news) {
+            (Some((id, Stage::Bidding(_))), News::Offered(vote)) => {
+                self.offered(id, &vote.0, &vote.1)
+            }
             (Some((id, Stage::Bidding(_))), _) => self.hinted(id),
-            (Some((_, Stage::Holding(held))), HintKind::Broken) => held.hold.lose(Loss::Broken),
-            (None, HintKind::Yield) => self.release_stray(owner, name),
+            (Some((_, Stage::Holding(held))), News::Broken) => held.hold.lose(Loss::Broken),
+            (None, News::Yield) => self.release_stray(owner, name),
             _ => {}
         }
     }
@@ -277,17 +290,6 @@ impl Engine {
     pub(super) fn new_id(&mut self) -> LeaseId {
         self.last_id = self.next_id();
         self.last_id
-    }
-
-    pub(super) fn no_quorum(&self, decision: Decision) -> Error {
-        let seats = self.view.members().len();
-        let needed = crate::protocol::quorum::majority(seats);
-        let nodes = decision.blame;
-        let denied = nodes.iter().filter(|node| matches!(node.failure, crate::Failure::Denied(_)));
-        if denied.count() + needed > seats {
-            return Error::Auth { nodes };
-        }
-        Error::NoQuorum { needed, seats, nodes }
     }
 
     fn follow(&mut self, view: Arc<View>) {

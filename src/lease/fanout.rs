@@ -16,7 +16,8 @@ use crate::{
     node::wire::{Batch, Field, Kind, Op, Reception},
     protocol::{
         issuer::Issuer,
-        roster::Roster,
+        quorum::Quorum,
+        roster::{Roster, Stamp},
         terms::Request,
         time::{Bounds, Moment, Reading},
         vote::{Proposal, Tally, Turnout, Verdict},
@@ -56,13 +57,15 @@ struct Round {
     turnout: Turnout,
     addresses: Arc<[String]>,
     failures: Vec<(usize, Failure)>,
+    /// Why single operations failed, on seats that voted.
+    troubles: Vec<(usize, Failure)>,
 }
 
 pub(super) struct Fanout {
     pub(super) issuer: Issuer,
     pub(super) decisions: VecDeque<Decision>,
+    pub(super) plain_keys: bool,
     client: String,
-    plain_keys: bool,
     timeout: Duration,
     roster: Option<Arc<Roster>>,
     /// One for each seat of the roster.
@@ -113,6 +116,12 @@ impl Fanout {
         crate::protocol::quorum::majority(self.links.len())
     }
 
+    /// The seat that is ready behind `gate`, and the quorum that it counts in, if `stamp` is in force.
+    pub(super) fn voter(&self, stamp: Stamp, gate: &str) -> Option<(usize, Quorum)> {
+        let roster = self.roster.as_ref().filter(|roster| roster.stamp == stamp)?;
+        Some((self.links.iter().position(|link| link.gate() == gate)?, roster.quorum()))
+    }
+
     pub(super) fn has_quorum(&self) -> bool {
         self.links.iter().filter_map(Link::connection).count() >= self.needed()
     }
@@ -150,6 +159,7 @@ impl Fanout {
             turnout: Turnout::new(roster.quorum()),
             addresses: self.addresses.clone(),
             failures: Vec::new(),
+            troubles: Vec::new(),
         };
         for (seat, link) in self.links.iter().enumerate() {
             if let Some(failure) = link.failure() {
@@ -230,6 +240,7 @@ impl Fanout {
                 // No token is above the largest, so such grants go through a confirmation.
                 let is_outdated = reply.reception == Reception::Outdated;
                 round.turnout.floors[seat] = if is_outdated { Token::MAX } else { reply.floor };
+                round.troubles.extend(reply.trouble.clone().map(|trouble| (seat, trouble)));
                 let mut answers = reply.answers();
                 for (item, tally) in round.items.iter().zip(&mut round.tallies) {
                     for answer in answers.by_ref().take(item.request.names.len()) {
@@ -279,7 +290,10 @@ impl Round {
 
     fn blame(&self, tally: &Tally) -> Vec<NodeFailure> {
         let refusals = tally.refused().iter().map(|seat| {
-            let broken = || Failure::Server("it could not carry out the operation".into());
+            let broken = || match self.troubles.iter().find(|(other, _)| *other == seat) {
+                Some((_, trouble)) => trouble.clone(),
+                None => Failure::Server("it could not carry out the operation".into()),
+            };
             (seat, if tally.failed().contains(seat) { broken() } else { Failure::Taken })
         });
         let mut nodes: Vec<_> = self.failures.iter().cloned().chain(refusals).collect();

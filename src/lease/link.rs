@@ -81,6 +81,10 @@ impl Link {
         self.incarnation == *incarnation
     }
 
+    pub(super) fn gate(&self) -> &str {
+        &self.gate
+    }
+
     pub(super) fn connection(&self) -> Option<&Connection> {
         self.route.as_ref().ok()
     }

@@ -1,17 +1,20 @@
 //! The quorum coordinator.
 //!
 //! One `engine` task per client owns every lease. A lease begins as a bid for the tasks that wait
-//! in one line (`bidding`), is kept alive by the `watchdog`, and ends in `releasing`. Whatever
-//! operations are ready go out as one batch (`fanout`), to each node's `link`.
+//! in one `line` (`bidding`, `waiting`), is kept alive by the `watchdog`, and ends in `releasing`.
+//! Whatever operations are ready go out as one batch (`fanout`), to each node's `link`.
 
 mod bidding;
 mod engine;
 mod fanout;
 mod guard;
 mod hold;
+mod line;
 mod link;
 mod releasing;
+mod room;
 mod table;
+mod waiting;
 mod watchdog;
 
 use std::{
@@ -32,7 +35,7 @@ pub(crate) use self::hold::Grant;
 use self::{engine::Engine, table::LeaseId};
 use crate::{
     Config, Error, Result,
-    node::wire::Hint,
+    node::published::Message,
     protocol::terms::{Mode, Request},
     topology::Watcher,
 };
@@ -68,7 +71,7 @@ enum Command {
         lease: LeaseId,
         reply: Option<Reply<()>>,
     },
-    Hint(Hint),
+    Hear(Message),
     /// Releases everything and ends. The sender is dropped when that is done.
     Close(Option<oneshot::Sender<()>>),
 }
@@ -83,13 +86,13 @@ pub(crate) struct Handle {
 impl Handle {
     pub(crate) async fn connect(config: Config) -> Result<Arc<Self>> {
         let (commands, inbox) = mpsc::unbounded_channel();
-        let hints = commands.clone();
-        let deliver = move |message: &[u8]| {
-            if let Some(hint) = Hint::decode(message) {
-                let _ = hints.send(Command::Hint(hint));
+        let messages = commands.clone();
+        let deliver = move |bytes: &[u8]| {
+            if let Some(message) = Message::decode(bytes) {
+                let _ = messages.send(Command::Hear(message));
             }
         };
-        let watcher = Arc::new(Watcher::with_hints(config, deliver)?);
+        let watcher = Arc::new(Watcher::with_messages(config, deliver)?);
         let view = watcher.settle().await?;
         view.check_distinct()?;
         if let Some(fault) = view.fault() {

@@ -1,4 +1,4 @@
-//! Ending a lease: by handing it to the next task of this client, or by telling every node.
+//! Ending a lease: by passing it to the next task of this client, or by telling every node.
 
 use std::{sync::Arc, time::Duration};
 
@@ -6,7 +6,7 @@ use super::{
     Reply,
     engine::Engine,
     fanout::Decision,
-    table::{Lease, LeaseId, Stage},
+    table::{Lease, LeaseId, Sent, Stage},
 };
 use crate::{
     Loss, Result,
@@ -98,9 +98,14 @@ impl Engine {
         self.leases.insert(lease.id, lease);
     }
 
-    pub(super) fn let_go(&self, lease: &Lease) -> Option<(Op, Option<Proposal>)> {
-        let Stage::Releasing(release) = &lease.stage else { return None };
-        Some((Op { ttl: release.linger_until - self.now, ..release.op }, None))
+    /// A release that frees the name brings the token for whoever is next.
+    pub(super) fn let_go(&self, lease: &Lease, sent: &Sent) -> Option<(Op, Option<Proposal>)> {
+        let Stage::Releasing(Release { op, linger_until, .. }) = lease.stage else { return None };
+        let op = match linger_until - self.now {
+            Duration::ZERO => Op { token: sent.tokens.first, since: sent.time, ..op },
+            ttl => Op { ttl, ..op },
+        };
+        Some((op, None))
     }
 
     /// Nodes that missed the release are still owed it afterwards: see `link`.
@@ -115,7 +120,7 @@ impl Engine {
                 self.leases.insert(lease.id, lease);
                 return;
             }
-            _ => Err(self.no_quorum(decision)),
+            _ => Err(self.view.short_of_quorum(decision.blame)),
         };
         self.finish_release(lease, result);
     }

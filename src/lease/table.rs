@@ -60,6 +60,13 @@ pub(super) struct Sent {
     pub(super) tokens: Range,
 }
 
+impl Sent {
+    /// When a lease that this operation gave is due to be renewed.
+    pub(super) fn renewal(&self) -> Moment {
+        self.at + self.span / 3
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Turn {
     Now,
@@ -76,6 +83,10 @@ impl Lease {
     ) -> Box<Self> {
         let (born, epoch, turn) = (None, Epoch::NONE, Turn::Never);
         Box::new(Self { id, owner, request, stage, born, epoch, awaited: None, setbacks: 0, turn })
+    }
+
+    pub(super) fn is_due(&self, now: Moment) -> bool {
+        self.turn <= Turn::At(now)
     }
 
     /// An operation on this lease, with what every kind has in common.
@@ -116,7 +127,12 @@ impl Schedule {
             Turn::At(moment) => drop(self.timers.remove(&(moment, lease.id))),
             Turn::Now | Turn::Never => {}
         }
-        match turn {
+        self.put_back(lease);
+    }
+
+    /// Keeps the turn of a lease that was popped, and could not take it.
+    pub(super) fn put_back(&mut self, lease: &Lease) {
+        match lease.turn {
             Turn::Now => self.due.push_back(lease.id),
             Turn::At(moment) => drop(self.timers.insert((moment, lease.id))),
             Turn::Never => {}
@@ -141,15 +157,11 @@ impl Schedule {
         }
     }
 
-    /// Uses up the lease's turn, if it has come.
-    pub(super) fn take(&mut self, lease: &mut Lease, now: Moment) -> bool {
-        let has_come = lease.turn <= Turn::At(now);
-        if has_come {
-            if let (Turn::At(due), Stage::Holding(held)) = (lease.turn, &lease.stage) {
-                telemetry::watchdog_ticked(lease.request.name(), now - due, held.hold.lease());
-            }
-            self.never(lease);
+    /// Uses up the turn of a lease that is due.
+    pub(super) fn take(&mut self, lease: &mut Lease, now: Moment) {
+        if let (Turn::At(due), Stage::Holding(held)) = (lease.turn, &lease.stage) {
+            telemetry::watchdog_ticked(lease.request.name(), now - due, held.hold.lease());
         }
-        has_come
+        self.never(lease);
     }
 }

@@ -28,7 +28,7 @@ const FIRST_RETRY: Duration = Duration::from_millis(2);
 const LONGEST_RETRY: Duration = Duration::from_millis(200);
 
 /// How long after a grant it may still go from task to task, while other clients wait.
-const HAND_OFF_WINDOW: Duration = Duration::from_millis(5);
+const PASSING_WINDOW: Duration = Duration::from_millis(5);
 
 pub(super) struct Held {
     pub(super) hold: Arc<Hold>,
@@ -75,7 +75,7 @@ impl Held {
     /// Makes the lease over to another task of this client, under the next token of its range.
     /// Returns whether that is allowed.
     pub(super) fn pass_on(&mut self, request: &Arc<Request>, now: Moment) -> bool {
-        let rest = self.tokens.rest().filter(|_| now < self.granted + HAND_OFF_WINDOW);
+        let rest = self.tokens.rest().filter(|_| now < self.granted + PASSING_WINDOW);
         let Some((rest, valid_until)) = rest.zip(self.hold.valid_until().ok()) else {
             return false;
         };
@@ -120,7 +120,7 @@ impl Engine {
     pub(super) fn keep_alive(&mut self, mut lease: Box<Lease>, sent: Sent) {
         lease.setbacks = 0;
         if lease.held().end.is_none() || !lease.held().has_reached_its_end() {
-            self.schedule.no_later_than(&mut lease, sent.at + sent.span / 3);
+            self.schedule.no_later_than(&mut lease, sent.renewal());
         }
         self.leases.insert(lease.id, lease);
     }

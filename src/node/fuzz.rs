@@ -14,13 +14,15 @@ use proptest::{
     prelude::*,
     sample::{Index, select},
     strategy::BoxedStrategy,
-    test_runner::{Config, RngSeed, TestRunner},
+    test_runner::TestRunner,
 };
 use serde_json::{Value, json};
 
 use super::{
     entry::{Entry, State},
-    wire::{Batch, Changes, Hint, Reply},
+    published::{Changes, Message, News},
+    state::decode_record,
+    wire::{Batch, Reply},
 };
 use crate::{
     Token, limits,
@@ -29,6 +31,7 @@ use crate::{
         issuer::Issuer,
         paxos,
         plan::{self, Step},
+        properties::seeded,
         quorum::Quorum,
         record::{Observation, Record, Server},
         roster::{Generation, Roster},
@@ -45,11 +48,7 @@ fn fuzz<T: Debug>(
     outcomes: &[&str],
     check: fn(T) -> &'static str,
 ) {
-    let mut config = Config { failure_persistence: None, ..Config::default() };
-    config.cases = config.cases.max(1000);
-    if config.rng_seed == RngSeed::Random {
-        config.rng_seed = RngSeed::Fixed(1);
-    }
+    let config = seeded();
     let (seed, seen) = (config.rng_seed, RefCell::new(BTreeSet::new()));
     let result = TestRunner::new(config).run(&inputs, |input| {
         let outcome = check(input);
@@ -125,7 +124,7 @@ fn damaged(message: Bytes) -> impl Strategy<Value = Vec<u8>> {
 #[test]
 fn any_reply_is_refused_or_can_be_counted() {
     let run = joined(vec![raw(2), code(8), number(), raw(2)]);
-    let reply = joined(vec![code(4), number(), number(), joined(vec(run, 0..4))]);
+    let reply = joined(vec![code(4), number(), number(), sized(1, text()), joined(vec(run, 0..4))]);
     fuzz(vec(damaged(reply), 3), &["no verdict", "verdict"], |replies| {
         let mut turnout = Turnout::new(Quorum { voters: (0..3).collect(), needed: 2 });
         let (mut tally, mut issuer, mut clocks) = (Tally::default(), Issuer::default(), Vec::new());
@@ -150,12 +149,17 @@ fn any_reply_is_refused_or_can_be_counted() {
 }
 
 #[test]
-fn any_hint_is_refused_or_names_a_lock() {
-    fuzz(damaged(joined(vec![code(4), number(), field()])), &["refused", "read"], |bytes| {
-        let Some(hint) = Hint::decode(&bytes) else { return "refused" };
-        assert!(hint.name.len() <= limits::NAME_BYTES && bytes.ends_with(hint.name.as_bytes()));
-        assert!(hint.serial <= Token::MAX.get() as u64);
-        "read"
+fn any_message_is_refused_or_names_a_lock() {
+    let mut offer = vec![Just(vec![3]).boxed(), number(), number(), number(), raw(2)];
+    offer.extend([sized(1, text()), number(), sized(1, text()), field()]);
+    let message = prop_oneof![joined(vec![code(5), number(), field()]), joined(offer)];
+    fuzz(damaged(message.boxed()), &["refused", "hint", "offer"], |bytes| {
+        let Some(Message { news, serial, name }) = Message::decode(&bytes) else {
+            return "refused";
+        };
+        assert!(name.len() <= limits::NAME_BYTES && bytes.ends_with(name.as_bytes()));
+        assert!(serial <= Token::MAX.get() as u64);
+        if matches!(news, News::Offered(_)) { "offer" } else { "hint" }
     });
 }
 
@@ -278,7 +282,7 @@ fn records() -> impl Strategy<Value = Vec<Vec<u8>>> {
 
 /// A node whose record cannot be read is out of sight.
 fn observe(node: usize, json: &[u8], age: Option<Duration>) -> Option<Observation> {
-    let record = serde_json::from_slice(json).ok().filter(Record::is_sound)?;
+    let record = decode_record(json).ok()?;
     Some(Observation { server: server(node), record: Some(record), age, highest: Token::MAX })
 }
 

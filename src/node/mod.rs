@@ -10,7 +10,8 @@ pub(crate) mod entry;
 mod failure;
 #[cfg(test)]
 mod fuzz;
-mod scripts;
+pub(crate) mod published;
+pub(crate) mod scripts;
 mod state;
 pub(crate) mod wire;
 

@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 
 use redis::{Cmd, cmd};
 
-pub(super) struct Script {
-    pub(super) source: String,
+pub(crate) struct Script {
+    pub(crate) source: String,
     hash: String,
 }
 
@@ -24,7 +24,7 @@ impl Script {
     }
 }
 
-pub(super) static LOCKS: LazyLock<Script> = LazyLock::new(|| {
+pub(crate) static LOCKS: LazyLock<Script> = LazyLock::new(|| {
     let rules = concat!(
         include_str!("scripts/entries.lua"),
         include_str!("scripts/queue.lua"),

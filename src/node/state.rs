@@ -26,7 +26,7 @@ const FORMAT: u32 = 1;
 
 /// The fields that hold no entries, in the order in which `inspect` takes them apart.
 const OWN_FIELDS: [&str; 11] = [
-    "format", "record", "tokens", "since", "writer", "written", "revision", "gate", "sweep",
+    "format", "record", "tokens", "since", "writer", "written", "sweep", "revision", "gate",
     "watched", "lapsed",
 ];
 
@@ -42,6 +42,8 @@ pub(crate) struct Report {
     pub(crate) worker: Option<(Bytes, Duration)>,
     /// How many names have entries, expired ones too.
     pub(crate) names: u64,
+    /// How long before this look the node was last swept.
+    pub(crate) swept: Option<Duration>,
 }
 
 /// A compare-and-set of a node's record.
@@ -89,7 +91,7 @@ impl Connection {
         writable?;
         let promotion = info.get::<String>("master_replid2").filter(|id| id.contains(|c| c != '0'));
         let names = size.saturating_sub(fields.iter().flatten().count() as u64);
-        let [format, record, tokens, since, writer, written, ..] = fields.as_slice() else {
+        let [format, record, tokens, since, writer, written, sweep, ..] = fields.as_slice() else {
             return Err(unreadable("state"));
         };
         if let Some(format) = parse::<u32>(format).filter(|&format| format > FORMAT) {
@@ -107,6 +109,7 @@ impl Connection {
             latency: clock::now() - asked,
             worker: writer.clone().zip(ago(written)),
             names,
+            swept: sweep.as_deref().and_then(|sweep| now.since(Reader(sweep).time()?)),
         })
     }
 
@@ -207,7 +210,7 @@ fn parse<T: std::str::FromStr>(field: &Option<Bytes>) -> Option<T> {
     str::from_utf8(field.as_deref()?).ok()?.parse().ok()
 }
 
-fn decode_record(json: &[u8]) -> Result<Record, Failure> {
+pub(super) fn decode_record(json: &[u8]) -> Result<Record, Failure> {
     let record = serde_json::from_slice::<Record>(json).ok().filter(Record::is_sound);
     record.ok_or_else(|| unreadable("record"))
 }

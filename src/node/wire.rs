@@ -1,4 +1,4 @@
-//! What the lock script is sent, and what it answers and publishes. Numbers are little-endian,
+//! What the lock script is sent, and what it answers. Numbers are little-endian,
 //! and times and tokens travel as doubles, which hold them exactly.
 
 use std::time::Duration;
@@ -6,9 +6,9 @@ use std::time::Duration;
 use bytes::{Buf, BufMut};
 use foldhash::{HashMap, HashMapExt};
 
-use super::entry::Entry;
+use super::{entry::Entry, failure::refusal};
 use crate::{
-    Token, limits,
+    Failure, Token, limits,
     protocol::{
         roster::{Epoch, Roster},
         terms::Mode,
@@ -69,6 +69,8 @@ pub(crate) struct Op {
     pub(crate) serial: u64,
     pub(crate) epoch: Epoch,
     pub(crate) mode: Mode,
+    /// Whether a release may grant this request later, if it has to wait.
+    pub(crate) takes_offers: bool,
     pub(crate) permit: u16,
     pub(crate) count: u16,
     pub(crate) ticket: Timestamp,
@@ -132,7 +134,7 @@ impl<'a> Batch<'a> {
         out.put_u16_le(size);
         out.put_number(op.serial as i64);
         out.put_u32_le(op.epoch.0);
-        out.put_u8(op.mode as u8);
+        out.put_slice(&[op.mode as u8, 1 + u8::from(op.takes_offers)]);
         out.put_u16_le(op.permit);
         out.put_u16_le(op.count);
         for number in [op.ticket.0, op.token.get(), op.since.0, micros(op.ttl)] {
@@ -190,6 +192,8 @@ pub(crate) struct Reply {
     pub(crate) reception: Reception,
     pub(crate) time: Timestamp,
     pub(crate) floor: Token,
+    /// The last error that an operation ran into.
+    pub(crate) trouble: Option<Failure>,
     runs: Vec<(u16, Answer)>,
 }
 
@@ -200,8 +204,11 @@ impl Reply {
             [Reception::Refused, Reception::Heard, Reception::Voted, Reception::Outdated];
         let reception = *receptions.get(usize::from(reader.u8()?))?;
         let (time, floor) = (reader.time()?, reader.token()?);
+        let trouble = reader.u8().and_then(|size| reader.bytes(size.into()))?;
+        let trouble =
+            (!trouble.is_empty()).then(|| refusal(String::from_utf8_lossy(trouble).into()));
         let runs = reader.until_end(|reader| Some((reader.u16()?, decode_answer(reader)?)))?;
-        Some(Self { reception, time, floor, runs })
+        Some(Self { reception, time, floor, trouble, runs })
     }
 
     /// One answer for each name of each operation, in order. Missing ones count as failed.
@@ -226,67 +233,6 @@ fn decode_answer(reader: &mut Reader<'_>) -> Option<Answer> {
     })
 }
 
-/// A node's message to the owner of an entry. Losing one costs only time.
-#[derive(Debug)]
-pub(crate) struct Hint {
-    pub(crate) kind: HintKind,
-    pub(crate) serial: u64,
-    pub(crate) name: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum HintKind {
-    /// It is the owner's turn.
-    Go,
-    /// The entry is in the way of somebody who comes first, unless its owner holds the lock.
-    Yield,
-    /// An operator broke the lock.
-    Broken,
-}
-
-impl Hint {
-    /// A message that only probes whether the client is there gives `None`.
-    pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
-        let mut reader = Reader(bytes);
-        let kinds = [HintKind::Go, HintKind::Yield, HintKind::Broken];
-        Some(Self {
-            kind: *kinds.get(usize::from(reader.u8()?))?,
-            serial: reader.number()?.try_into().ok()?,
-            name: Field::stored(reader.0)?.lock_name()?.to_owned(),
-        })
-    }
-}
-
-/// What one batch changed on one node. It is published only while somebody watches.
-#[derive(Debug)]
-pub(crate) struct Changes {
-    pub(crate) node_time: Timestamp,
-    pub(crate) cluster_time: Timestamp,
-    pub(crate) floor: Token,
-    pub(crate) names: Vec<Change>,
-}
-
-#[derive(Debug)]
-pub(crate) struct Change {
-    pub(crate) name: String,
-    pub(crate) before: Vec<Entry>,
-    pub(crate) after: Vec<Entry>,
-}
-
-impl Changes {
-    pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
-        let mut reader = Reader(bytes);
-        let (node_time, cluster_time, floor) = (reader.time()?, reader.time()?, reader.token()?);
-        let names = reader.until_end(|reader| {
-            let size = reader.u16()?;
-            let field = Field::stored(reader.bytes(size.into())?)?;
-            let (before, after) = (reader.entries()?, reader.entries()?);
-            Some(field.lock_name().map(|name| Change { name: name.to_owned(), before, after }))
-        })?;
-        Some(Self { node_time, cluster_time, floor, names: names.into_iter().flatten().collect() })
-    }
-}
-
 /// Reads what Lua's `struct.pack` wrote. Every method gives `None` on anything else.
 pub(super) struct Reader<'a>(pub(super) &'a [u8]);
 
@@ -309,6 +255,10 @@ impl<'a> Reader<'a> {
         (number.abs() <= Token::MAX.get() as f64).then_some(number as i64)
     }
 
+    pub(super) fn serial(&mut self) -> Option<u64> {
+        self.number()?.try_into().ok()
+    }
+
     pub(super) fn time(&mut self) -> Option<Timestamp> {
         self.number().map(Timestamp)
     }
@@ -317,7 +267,7 @@ impl<'a> Reader<'a> {
         self.number()?.try_into().ok()
     }
 
-    fn bytes(&mut self, size: usize) -> Option<&'a [u8]> {
+    pub(super) fn bytes(&mut self, size: usize) -> Option<&'a [u8]> {
         self.0.split_off(..size)
     }
 
@@ -326,7 +276,7 @@ impl<'a> Reader<'a> {
         str::from_utf8(self.bytes(size.into())?).ok().map(str::to_owned)
     }
 
-    fn entries(&mut self) -> Option<Vec<Entry>> {
+    pub(super) fn entries(&mut self) -> Option<Vec<Entry>> {
         let size = self.u32()?;
         Entry::decode_all(self.bytes(size as usize)?)
     }
@@ -337,7 +287,7 @@ impl<'a> Reader<'a> {
 }
 
 /// Writes what Lua's `struct.unpack` reads.
-pub(super) trait Packer: BufMut {
+pub(crate) trait Packer: BufMut {
     fn put_number(&mut self, number: i64) {
         self.put_f64_le(number as f64);
     }

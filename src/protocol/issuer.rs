@@ -6,7 +6,7 @@
 
 use super::{time::Timestamp, token::Token};
 
-/// The tokens of one grant: the first holder's, and those of the tasks it is handed on to.
+/// The tokens of one grant: the first holder's, and those of the tasks it is passed on to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Range {
     pub(crate) first: Token,
@@ -15,6 +15,10 @@ pub(crate) struct Range {
 }
 
 impl Range {
+    pub(crate) fn of(token: Token) -> Self {
+        Self { first: token, last: token }
+    }
+
     /// The range without its first token, if any are left.
     pub(crate) fn rest(self) -> Option<Self> {
         (self.first < self.last).then(|| Self { first: self.first.plus(1), ..self })

@@ -3,10 +3,11 @@
 
 pub(crate) mod choice;
 pub(crate) mod issuer;
+pub(crate) mod offer;
 pub(crate) mod paxos;
 pub(crate) mod plan;
 #[cfg(test)]
-mod properties;
+pub(crate) mod properties;
 pub(crate) mod quorum;
 pub(crate) mod record;
 pub(crate) mod roster;

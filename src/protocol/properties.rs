@@ -19,7 +19,7 @@ use super::{
 };
 use crate::limits::SEATS;
 
-fn seeded() -> Config {
+pub(crate) fn seeded() -> Config {
     let mut config = Config { failure_persistence: None, ..Config::default() };
     config.cases = config.cases.max(2000);
     if config.rng_seed == RngSeed::Random {

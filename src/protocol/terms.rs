@@ -60,14 +60,14 @@ impl Terms {
         if asked > max_lease { Err(Error::LeaseTooLong { asked, max_lease }) } else { Ok(()) }
     }
 
-    /// Whether one task may hand its grant to the next without asking the nodes. Any term that
-    /// counts from the grant, or orders the tasks among other clients', rules it out.
-    pub(crate) fn allows_hand_off(&self) -> bool {
-        self.mode != Mode::Shared
-            && !self.fair
-            && !self.fixed
-            && self.longest_hold.is_none()
-            && self.shortest_hold.is_zero()
+    /// Whether some span runs from the grant, which then needs a fresh request of its own.
+    pub(crate) fn counts_from_the_grant(&self) -> bool {
+        self.fixed || self.longest_hold.is_some() || !self.shortest_hold.is_zero()
+    }
+
+    /// Whether one task may pass its grant to the next without asking the nodes.
+    pub(crate) fn allows_passing(&self) -> bool {
+        self.mode != Mode::Shared && !self.fair && !self.counts_from_the_grant()
     }
 }
 

@@ -19,6 +19,7 @@ mod process;
 mod run;
 mod server;
 mod setting;
+mod short_cuts;
 mod summary;
 mod tests;
 mod traffic;

@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use tokio::time::{Instant, timeout};
+
 use super::Owner;
 use crate::{
     Claim, Client, Error, Guard, Result,
@@ -104,7 +106,20 @@ impl Lock {
         let waiting = telemetry::Wait::begin(&self.request);
         waiting.end(match &self.owner {
             Some(owner) => Box::pin(owner.enter(handle, &self.request, wait)).await,
+            None if self.request.names.len() > 1 => Box::pin(self.acquire_multi(wait)).await,
             None => handle.acquire(&self.request, wait).await,
         })
+    }
+
+    /// A task whose time runs out at a turnstile still gets its answer from the nodes.
+    async fn acquire_multi(&self, wait: Option<Duration>) -> Result<Guard> {
+        let (began, passing) = (Instant::now(), self.client.turnstiles.pass(&self.request.names));
+        let _passages = match wait {
+            None => passing.await,
+            Some(Duration::ZERO) => Vec::new(),
+            Some(wait) => timeout(wait, passing).await.unwrap_or_default(),
+        };
+        let wait = wait.map(|wait| wait.saturating_sub(began.elapsed()));
+        self.client.handle.acquire(&self.request, wait).await
     }
 }

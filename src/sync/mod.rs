@@ -8,7 +8,9 @@ mod reentrant;
 mod rw_lock;
 mod semaphore;
 mod striped;
+mod turnstile;
 
+pub(crate) use self::turnstile::Turnstiles;
 pub use self::{
     election::{Election, Leader},
     lock::Lock,

@@ -42,7 +42,17 @@ impl View {
         let seats = self.members().len();
         let absent = (0..seats).filter(|&place| self.ready().all(|(ready, _)| ready != place));
         let blame = |place| self.blame(place, self.route(place).err().unwrap_or(Failure::Changing));
-        Error::NoQuorum { needed: majority(seats), seats, nodes: absent.map(blame).collect() }
+        self.short_of_quorum(absent.map(blame).collect())
+    }
+
+    /// The error for an operation that these nodes have left without a quorum.
+    pub(crate) fn short_of_quorum(&self, nodes: Vec<NodeFailure>) -> Error {
+        let seats = self.members().len();
+        let denied = nodes.iter().filter(|node| matches!(node.failure, Failure::Denied(_)));
+        if denied.count() >= cover(seats) {
+            return Error::Auth { nodes };
+        }
+        Error::NoQuorum { needed: majority(seats), seats, nodes }
     }
 
     /// The roster, if a quorum of it is ready.

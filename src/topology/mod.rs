@@ -54,15 +54,15 @@ impl Watcher {
         Self::start_as(client_name(), config, subscription)
     }
 
-    /// Starts to connect for a client that takes locks. `deliver` gets the nodes' hints to it.
-    pub(crate) fn with_hints(
+    /// Starts to connect for a client that takes locks. `deliver` gets the messages to it.
+    pub(crate) fn with_messages(
         config: Config,
         deliver: impl Fn(&[u8]) + Send + Sync + 'static,
     ) -> Result<Self> {
         let client = client_name();
-        let hints =
+        let channel =
             Subscription { channel: format!("redfence:{client}"), deliver: Arc::new(deliver) };
-        Self::start_as(client, config, Some(hints))
+        Self::start_as(client, config, Some(channel))
     }
 
     fn start_as(

@@ -144,14 +144,15 @@ fn set_health(node: &mut Node, health: Result<Contact, Failure>) {
 async fn sweep(topology: &Topology, id: u64, connection: &Connection, eager: bool) -> Option<bool> {
     let view = topology.view();
     let node = view.nodes.iter().find(|node| node.id == id)?;
-    if node.contact()?.report.names == 0 {
+    let report = &node.contact()?.report;
+    let pause = if eager { Duration::ZERO } else { SWEEP_PAUSE };
+    if report.names == 0 || report.swept.is_some_and(|ago| ago < pause) {
         return None;
     }
     let view = if view.is_settled() { view } else { topology.settle().await.ok()? };
     let (roster, time) = (view.roster.as_ref()?, view.time()?);
     let seat = roster.seats.iter().find(|seat| seat.incarnation.run_id == connection.run_id())?;
 
-    let pause = if eager { Duration::ZERO } else { SWEEP_PAUSE };
     let fields = connection.sweep(pause, SWEEP_NAMES).await.ok().filter(|f| !f.is_empty())?;
     let fields: Vec<_> = fields.iter().filter_map(|f| Field::stored(f)).take(BATCH_NAMES).collect();
     let mut batch = Batch::with_capacity(fields.len());

@@ -3,6 +3,7 @@
 mod bad_input;
 mod doctor;
 mod election;
+mod hand_off;
 mod holding;
 mod inspection;
 #[path = "../support/logs.rs"]

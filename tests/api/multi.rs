@@ -1,7 +1,7 @@
 //! Several names at once.
 
 use futures::future::join_all;
-use redfence::{Client, Loss, limits};
+use redfence::{Client, Error, Loss, limits};
 
 use crate::support::*;
 
@@ -68,4 +68,22 @@ async fn many_of_the_largest_multi_locks_are_taken_at_once() {
     assert_eq!(names_on(&cluster, 0).await.len(), 40 * limits::MULTI_NAMES);
     drop(guards);
     until_stored(&cluster, [0], &[]).await;
+}
+
+#[tokio::test]
+async fn a_crowd_that_shares_one_name_stays_off_the_nodes_and_is_served() {
+    let (_cluster, [client, other]) = start(1).await;
+    let guard = other.mutex("bank").lock().await.unwrap();
+    let transfer = |n: usize| client.multi(["bank".to_owned(), n.to_string()]);
+    let crowd = (0..limits::ENTRIES + 1).map(transfer);
+    let crowd: Vec<_> =
+        crowd.map(|lock| tokio::spawn(async move { lock.scope(async |_| {}).await })).collect();
+    until_queued(&other, "bank", 64).await;
+
+    let late = soon(transfer(0).try_lock_for(ms(50))).await;
+    assert!(matches!(late, Err(Error::Busy { .. })), "{late:?}");
+    guard.release().await.unwrap();
+    for task in crowd {
+        soon(task).await.unwrap().unwrap();
+    }
 }

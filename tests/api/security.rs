@@ -204,8 +204,10 @@ async fn the_manual_says_what_doctor_plain_keys_and_databases_need() {
     assert!(refused.to_string().contains("access denied"), "{refused}");
     grant(&cluster, 0, &added_for("`plain_keys`")).await;
     mixed.mutex("PREFIX:1").try_lock().await.unwrap().release().await.unwrap();
-    mixed.mutex("other").try_lock().await.unwrap_err();
     assert!(!command::<bool>(&cluster, 0, &["EXISTS", "PREFIX:1"]).await);
+    assert!(matches!(soon(mixed.mutex("other").lock()).await, Err(Error::Auth { .. })));
+    grant(&cluster, 0, &["-set"]).await;
+    assert!(matches!(soon(mixed.mutex("PREFIX:1").lock()).await, Err(Error::Auth { .. })));
 
     let other =
         Config::new([format!("redis://redfence:PASSWORD@{}/1", cluster.address(0))]).unwrap();

@@ -74,3 +74,16 @@ async fn the_fewest_and_the_most_permits_work() {
         assert_eq!(is_free(&lock).await, count > guards.len());
     }
 }
+
+#[tokio::test]
+async fn releasing_many_permits_at_once_makes_no_long_script() {
+    let (cluster, [client]) = start(1).await;
+    let lock = client.semaphore("a", 160);
+    let guards = try_join_all((0..160).map(|_| lock.lock())).await.unwrap();
+    command::<()>(&cluster, 0, &["CONFIG", "RESETSTAT"]).await;
+    try_join_all(guards.into_iter().map(Guard::release)).await.unwrap();
+
+    let stats: redis::InfoDict = command(&cluster, 0, &["INFO", "commandstats"]).await;
+    let scripts: String = stats.get("cmdstat_evalsha").unwrap();
+    assert!(scripts.split(['=', ',']).nth(1).unwrap().parse::<u32>().unwrap() >= 20, "{scripts}");
+}

@@ -6,6 +6,7 @@ mod demo;
 mod doctor;
 mod exit_codes;
 mod harness;
+mod limits;
 mod operating;
 #[path = "../support/postgres.rs"]
 #[allow(dead_code)]

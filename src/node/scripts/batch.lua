@@ -17,15 +17,18 @@ if values[GATE] ~= ARGV[1] then
 end
 -- A client that reconnected has shut out whatever was stalled on its older connection.
 if phase == REFUSED or values[SESSION] and select(3, unpack_from(ENTRY, values[SESSION])) > seq then
-  return pack('<Bdd', REFUSED, now, 0)
+  return pack('<BddB', REFUSED, now, 0, 0)
 end
 floor, highest = unpack_from('<dd', values[TOKENS])
 if values[LAPSED] then lapsed = unpack_from('<d', values[LAPSED]) end
 local lapsed_before = lapsed
+-- A lease that ran out here while the request was on its way may have been renewed elsewhere, on
+-- copies that lie beside the request's earlier grants. Only a fresh request can tell (P1).
+local outdated = sent_at < lapsed or sent_at > now
 
 if resumed == 1 then
   -- The mark is an entry like any other, so that it expires and is swept like one.
-  batch = batch .. pack(OP, RENEW, -1, 1, 0, 0, EXCLUSIVE, 0, 0, 0, 0, 0, horizon, 0, '')
+  batch = batch .. pack(OP, RENEW, -1, 1, 0, 0, EXCLUSIVE, HINTS, 0, 0, 0, 0, 0, horizon, 0, '')
 end
 
 local events, channel
@@ -36,10 +39,11 @@ if values[WATCHED] then
 end
 
 local reply, runs, changed, changes = { '', '' }, 1, { 0, 0 }, 0
-local only_asks, apply_to_lock, apply_to_mark = true
+local only_asks, trouble, apply_to_lock, apply_to_mark = true, ''
 while cursor <= #batch do
-  local kind, from, size, serial, asked_in, mode, permit, count, ticket, token, since, ttl, payload,
-    after = unpack_from(OP, batch, cursor)
+  local kind, from, size, serial, asked_in, mode, hears, permit, count, ticket, token, since, ttl,
+    payload, after = unpack_from(OP, batch, cursor)
+  if listening == 0 then hears = DEAF end
   cursor, only_asks, from = after, only_asks and kind == ASK, SESSION + from + 1
   local to, op = (phase == READY or kind <= RELEASE) and from + size - 1 or 0
 
@@ -58,7 +62,7 @@ while cursor <= #batch do
     if plain == 1 then
       -- No short cut.
     elseif kind == ASK and not old then
-      new = pack(ENTRY, #client, client, serial, seq, asked_in, GRANTED, mode, listening, permit,
+      new = pack(ENTRY, #client, client, serial, seq, asked_in, GRANTED, mode, hears, permit,
         count, ticket, token, since, now + ttl, upper + ttl, #payload, payload)
       answer, number, highest = DONE, permit, max(highest, token)
     elseif kind == RELEASE and old and ttl == 0 and not copying then
@@ -77,13 +81,16 @@ while cursor <= #batch do
         apply_to_lock, apply_to_mark = plain == 1 and apply_with_plain_key or apply, apply
       end
       op = op or {
-        kind = kind, serial = serial, epoch = asked_in, mode = mode, permit = permit, count = count,
-        ticket = ticket, token = token, since = since, ttl = ttl, payload = payload,
+        kind = kind, serial = serial, epoch = asked_in, mode = mode, hears = hears, permit = permit,
+        count = count, ticket = ticket, token = token, since = since, ttl = ttl, payload = payload,
       }
       first, last = from, upto
       local ok
       ok, new, answer, number, place = pcall(from > SESSION and apply_to_lock or apply_to_mark, op, old)
-      if not ok then new, answer = old, FAILED end
+      if not ok then
+        trouble = string.sub(type(new) == 'table' and new.err or new, 1, 255)
+        new, answer, offers = old, FAILED, nil
+      end
     end
 
     if new ~= old then
@@ -126,12 +133,11 @@ end
 -- HDEL, if need be of nothing, lets holders renew and release.
 if gone_count > 0 or set_count > 0 and not only_asks then call('HDEL', key, unpack(gone)) end
 if set_count > 0 then call('HSET', key, unpack(set, 1, set_count)) end
+for i = 1, offers and #offers or 0, 2 do redis.pcall('PUBLISH', offers[i], offers[i + 1]) end
 if events and events[1] then
   redis.pcall('PUBLISH', channel, pack('<ddd', now, lower, floor) .. table.concat(events))
 end
 
--- A lease that ran out here while the request was on its way may have been renewed elsewhere, on
--- copies that lie beside this client's earlier grants. Only a fresh request can tell (P1).
-if phase == READY and (sent_at < lapsed_before or sent_at > now) then phase = OUTDATED end
-reply[1] = pack('<Bdd', phase, now, floor)
+if phase == READY and outdated then phase = OUTDATED end
+reply[1] = pack('<BddBc0', phase, now, floor, #trouble, trouble)
 return table.concat(reply)

@@ -25,7 +25,7 @@ end
 local function new_entry(op, state, old)
   local e = {
     client = client, serial = op.serial, seq = seq, epoch = op.epoch, state = state, mode = op.mode,
-    listening = listening, permit = op.permit, count = op.count, ticket = op.ticket, token = 0,
+    listening = op.hears, permit = op.permit, count = op.count, ticket = op.ticket, token = 0,
     since = op.since, node_expiry = now + op.ttl, cluster_expiry = upper + op.ttl, note = op.payload,
   }
   if old then
@@ -34,10 +34,6 @@ local function new_entry(op, state, old)
     e.cluster_expiry = max(e.cluster_expiry, old.cluster_expiry)
   end
   return e
-end
-
-local function store_token(e, token)
-  e.token, highest = token, max(highest, token)
 end
 
 -- Queues the caller, and grants to it if its turn has come.
@@ -56,8 +52,8 @@ local function queue_up(entries, e, op, freed, outsider)
   return contested and CONTESTED or IS_HELD, outsider and 0 or frees_in, place
 end
 
-local function call_next(entries, outsider)
-  if entries[1] then serve(entries, room_of(entries, outsider)) end
+local function call_next(entries, outsider, release)
+  if entries[1] then serve(entries, room_of(entries, outsider), nil, nil, release) end
 end
 
 -- Whoever asks again has no use for its earlier grant. So it starts from the queue each time,
@@ -65,11 +61,15 @@ end
 local function ask(entries, op, freed, outsider)
   local own, refusal = find_own(entries, op)
   if refusal then return refusal end
-  if not own and #entries >= limit then return FULL end
-  for i = 1, op.count > 0 and #entries or 0 do
+  local size = 0
+  for i = 1, #entries do
     local e = entries[i]
-    if e.count > 0 and e.count ~= op.count and e.state <= REVOKED then return MISMATCH, e.count end
+    if op.count > 0 and e.count > 0 and e.count ~= op.count and e.state <= REVOKED then
+      return MISMATCH, e.count
+    end
+    size = size + size_of(e)
   end
+  if not own and size >= limit then return FULL end
   if own then remove(entries, is_own, op) end
   local e = new_entry(op, WAITING, own)
   local answer, number, place = queue_up(entries, e, op, freed, outsider)
@@ -94,6 +94,7 @@ local function renew(entries, op, freed)
   return DONE, e.permit
 end
 
+-- Unless the entry is to linger, the operation's token is for whoever comes next.
 local function release(entries, op, _, outsider)
   local own, refusal = find_own(entries, op)
   if refusal then return refusal end
@@ -108,7 +109,9 @@ local function release(entries, op, _, outsider)
     e.node_expiry, e.cluster_expiry = now + horizon, upper + horizon
     insert(entries, e)
   end
-  call_next(entries, outsider)
+  -- An offer must be a vote that needs no confirming (P1, P2).
+  local may_offer = op.ttl == 0 and phase == READY and not outdated and op.token > floor
+  call_next(entries, outsider, may_offer and op)
   return DONE
 end
 
@@ -160,7 +163,7 @@ local operations = { touch, merge, release, renew, ask }
 
 -- Returns a field's new value, and the answer.
 local function apply(op, value, outsider)
-  local entries = decode(value)
+  local entries = decode(value, op.kind ~= MERGE and op)
   local freed = value and remove(entries, is_over)
   local answer, number, place = operations[op.kind](entries, op, freed, outsider)
   return encode(entries), answer, number, place

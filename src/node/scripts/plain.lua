@@ -1,12 +1,6 @@
 -- With `plain_keys`, an exclusive lock also respects and takes the ordinary Redlock key of its
 -- name. The hash decides among this namespace's clients, so they all give that key one value.
 
--- A name that the ACL denies fails alone, below. A user who may not GET at all is told so here.
-if plain == 1 then
-  local reply = redis.pcall('GET', key .. ' trial')
-  if type(reply) == 'table' and not string.find(reply.err, ' key') then error(reply.err) end
-end
-
 local function apply_with_plain_key(op, value)
   local name = string.sub(names[first], 2)
   local holder = redis.pcall('GET', name)
@@ -23,7 +17,7 @@ local function apply_with_plain_key(op, value)
 
   local new, answer, number, place = apply(op, value)
   local left = 0
-  for _, e in ipairs(decode(new)) do
+  for _, e in ipairs(decode(new, op)) do
     if blocks(e) and e.mode == EXCLUSIVE then left = max(left, time_left(e)) end
   end
   if left > 0 then

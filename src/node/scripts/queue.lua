@@ -1,11 +1,11 @@
--- Who gets a name next. Nothing is granted but in answer to its owner's own request: a waiter
--- whose turn has come is only called, and then asks again.
+-- Who gets a name next. A waiter whose turn has come is offered the grant if a release can do
+-- that. Otherwise it is called by a hint, and asks again.
 
-local GO, YIELD, BROKEN, PROBE = 0, 1, 2, 3
+local GO, YIELD, BROKEN, OFFER, PROBE = 0, 1, 2, 3, 4
 
 -- Sends an entry's owner a hint. Returns false if the owner used to listen, and is gone.
 local function tell(e, hint)
-  if e.listening == 0 then return true end
+  if e.listening == DEAF then return true end
   local heard
   for i = first, last do
     heard = redis.pcall('PUBLISH', 'redfence:' .. e.client, pack('<Bd', hint, e.serial) .. names[i])
@@ -34,21 +34,45 @@ local function grant(room, e)
   e.state = e.state == WANTED and HELD or GRANTED
 end
 
--- Walks the queue for as long as there is room: grants to `caller`, and calls the others.
--- Returns whether it called anybody. Unless `freed`, a reader's arrival is no news to readers.
-local function serve(entries, room, caller, freed)
+-- Grants the waiter's last request after all, under the token that `release` brought. An offer is
+-- a vote, so it is published only once it is stored. Returns false if the waiter is gone.
+local function offer(room, e, release)
+  if not tell(e, PROBE) then return false end
+  grant(room, e)
+  store_token(e, release.token)
+  e.since, offers = release.since, offers or {}
+  local message = pack('<BdddHBc0dBc0', OFFER, e.serial, e.seq, e.token, e.permit, #client, client,
+    seq, #ARGV[1], ARGV[1])
+  for i = first, last do
+    offers[#offers + 1] = 'redfence:' .. e.client
+    offers[#offers + 1] = message .. names[i]
+  end
+  return true
+end
+
+-- The releaser's own waiter is offered nothing, as its next request may follow in this batch.
+local function summon(room, e, release)
+  if release and e.listening == OFFERS and e.epoch == epoch and e.client ~= client then
+    return offer(room, e, release)
+  end
+  return tell(e, GO)
+end
+
+-- Walks the queue for as long as there is room: grants to `caller`, and summons the others.
+-- Returns whether there were any. Unless `freed`, a reader's arrival is no news to readers.
+local function serve(entries, room, caller, freed, release)
   local called = false
   local readers_know = caller and caller.mode == SHARED and not freed
-  for i = 1, #entries do
-    local e = entries[i]
+  for i, e in ipairs(entries) do
     if room[EXCLUSIVE] > 0 then break end
+    if e.run then unfold(entries, i) end
     if e.state > WANTED then
       -- Not a waiter.
     elseif fits(room, e) then
       if e == caller then
         grant(room, e)
         enter(room, e)
-      elseif readers_know and e.mode == SHARED or tell(e, GO) then
+      elseif readers_know and e.mode == SHARED or summon(room, e, release) then
         called = true
         enter(room, e)
       end
@@ -85,7 +109,7 @@ local function prospect(entries, caller, blocked)
         asked = tell(e, YIELD) or asked
       end
     elseif e.state <= WANTED and not behind then
-      place = place + 1
+      place = place + size_of(e)
     end
   end
   return place, frees_in, asked

@@ -7,7 +7,8 @@
 -- ARGV[3]  the client's name
 -- ARGV[4]  packed: the header below, the field names, then the operations
 --
--- Reply, packed: phase, this node's time, its floor, then runs of equal answers.
+-- Reply, packed: phase, this node's time, its floor, the last error of an operation, then runs of
+-- equal answers.
 -- Times are microseconds. They and tokens are never turned into text, which would round them.
 
 local TOUCH, MERGE, RELEASE, RENEW, ASK = 1, 2, 3, 4, 5
@@ -25,9 +26,11 @@ local FREED = 7     -- broken by an operator, and blocks no more
 local RELEASED = 8  -- remembered, so that a copy on its way does not bring it back
 
 local EXCLUSIVE, SHARED, PERMIT = 1, 2, 3
+-- What an entry's owner listens for: nothing, hints, or hints and offers.
+local DEAF, HINTS, OFFERS = 0, 1, 2
 local ENTRY = '<Bc0ddI4BBBHHdddddBc0'
 
-local OP = '<BhHdI4BHHddddI4c0'
+local OP = '<BhHdI4BBHHddddI4c0'
 
 local call, pack, unpack_from, max, min = redis.call, struct.pack, struct.unpack, math.max, math.min
 local key, client, batch = KEYS[1], ARGV[3], ARGV[4]
@@ -48,4 +51,6 @@ local floor, highest, lapsed = 0, 0, 0
 local copying = draining == 1
 -- The names being worked on are names[first] to names[last], which all have the same entries.
 local names, first, last
+-- The offers that this batch has made: channels and messages in turn.
+local offers
 

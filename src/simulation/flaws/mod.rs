@@ -49,9 +49,9 @@ impl Flaw {
                 "for _, new in ipairs(decode(draining == 0 and op.payload)) do",
             ),
             Self::VoteForCopy => (
-                "if not own and #entries >= limit then",
+                "if not own and size >= limit then",
                 "if own and own.state == COPIED then return DONE, own.permit
-                 elseif not own and #entries >= limit then",
+                 elseif not own and size >= limit then",
             ),
         })
     }

@@ -184,6 +184,11 @@ async fn live_waiters_are_served_in_order_and_killed_ones_are_passed_over() {
     for killed in [11, 7, 4, 1, 0] {
         crew.processes.remove(killed).kill().await.unwrap();
     }
+    // A waiter whose death a node has not seen yet would be granted the lock, and die holding it.
+    for node in 0..5 {
+        let channels = || command::<Vec<String>>(&crew.cluster, node, &["PUBSUB", "CHANNELS"]);
+        eventually(async || channels().await.len() == 1 + 8).await;
+    }
     guard.release().await.unwrap();
     assert_eq!(crew.finish().await, 1);
     assert_eq!(crew.grants(), [2, 3, 5, 6, 8, 9, 10, 12].map(|process| (process, 0)));

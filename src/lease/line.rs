@@ -1,0 +1,81 @@
+//! The tasks of one client that wait for the same lock, and when they are sent away.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
+
+use super::{Grant, Reply, WaiterId};
+use crate::{
+    Error, entropy,
+    protocol::time::{Moment, Timestamp},
+};
+
+/// How long a task that is out of time still waits while nobody seems to hold the lock. Without
+/// this, rivals that split the vote on a free lock could all give up.
+pub(super) const CONTEST: Duration = Duration::from_millis(100);
+/// A contest also lasts for this many round trips, however long they take.
+const CONTEST_ROUNDS: u32 = 8;
+/// Before asking again, when the nodes keep timing out.
+const LONGEST_RELIEF: Duration = Duration::from_secs(10);
+
+pub(super) struct Waiter {
+    /// Cluster time at the call, if that was known.
+    pub(super) ticket: Option<Timestamp>,
+    pub(super) reply: Reply<Grant>,
+}
+
+/// The tasks that wait with equal requests.
+#[derive(Default)]
+pub(super) struct Line {
+    pub(super) waiters: BTreeMap<WaiterId, Waiter>,
+    /// Those that are out of time, and since when.
+    pub(super) overdue: VecDeque<(Moment, WaiterId)>,
+    /// How many contested verdicts there have been since nobody was out of time.
+    contests: u32,
+    /// How many requests in a row the nodes were too slow to answer.
+    pub(super) stalls: u32,
+}
+
+impl Line {
+    pub(super) fn first(&self) -> Option<WaiterId> {
+        self.waiters.keys().next().copied()
+    }
+
+    /// Gives `grant` to the first task that still waits. Returns whether there was one.
+    pub(super) fn serve(&mut self, grant: &Grant) -> bool {
+        std::iter::from_fn(|| self.waiters.pop_first())
+            .any(|(_, waiter)| waiter.reply.send(Ok(grant.clone())).is_ok())
+    }
+
+    /// Notes that a request timed out, and returns how long to leave the nodes alone. If that keeps
+    /// happening, this very name's waiters may have swamped them, and haste would keep them so.
+    pub(super) fn stall(&mut self, timeout: Duration) -> Option<Duration> {
+        self.stalls += 1;
+        let can_wait = self.stalls > 1 && self.overdue.is_empty();
+        can_wait.then(|| entropy::backoff(self.stalls, timeout, LONGEST_RELIEF))
+    }
+
+    /// Sends away the tasks that have been out of time for at least `grace`.
+    pub(super) fn dismiss(&mut self, now: Moment, grace: Duration, error: impl Fn() -> Error) {
+        while let Some(&(since, id)) = self.overdue.front() {
+            if since + grace > now && self.waiters.contains_key(&id) {
+                break;
+            }
+            self.overdue.pop_front();
+            if let Some(waiter) = self.waiters.remove(&id) {
+                let _ = waiter.reply.send(Err(error()));
+            }
+        }
+        if self.overdue.is_empty() {
+            self.contests = 0;
+        }
+    }
+
+    /// After a verdict that may change in a moment, sends away those whose contest is over.
+    pub(super) fn contest(&mut self, now: Moment, error: impl Fn() -> Error) {
+        self.contests = self.contests.saturating_add(1);
+        let grace = if self.contests < CONTEST_ROUNDS { Duration::MAX } else { CONTEST };
+        self.dismiss(now, grace, error);
+    }
+}
