@@ -3,6 +3,8 @@
 
 use std::time::Duration;
 
+use tokio::time::sleep;
+
 use super::{
     Admin, Next,
     founding::{check_max_lease, check_usable},
@@ -17,8 +19,12 @@ use crate::{
         record::Standing,
         roster::{Recruit, Roster},
     },
-    topology::View,
+    topology::{HEARTBEAT, View},
 };
+
+/// An idle client learns of a new roster at its next heartbeat. Until then the old node must stay
+/// on, or a quick script could switch off every node that such a client knows.
+const NOTICE: Duration = HEARTBEAT.saturating_add(Duration::from_millis(200));
 
 impl Admin {
     /// Gives the node at `url` a new seat, and returns when it is ready. Whatever it has stored in
@@ -66,7 +72,9 @@ impl Admin {
             keeps_quorum(ready_besides(&view, place), majority(roster.seats.len() - 1))?;
             Ok(Next::After(self.watcher.agree(&view, roster.drain(place)).await))
         })
-        .await
+        .await?;
+        sleep(NOTICE).await;
+        Ok(())
     }
 
     /// Gives the seat of the node at `old_url`, which may be dead, to the one at `new_url`, and
@@ -112,7 +120,9 @@ impl Admin {
                 }
             }
         })
-        .await
+        .await?;
+        sleep(NOTICE).await;
+        Ok(())
     }
 
     /// Changes the longest lease that clients may ask for. Holders with a longer one keep their

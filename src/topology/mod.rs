@@ -23,6 +23,7 @@ use futures::future::join_all;
 use tokio::{sync::watch, task::JoinSet, time::timeout};
 
 pub(crate) use self::{
+    monitor::HEARTBEAT,
     node::{Contact, Node},
     steps::Setback,
     view::View,

@@ -14,7 +14,7 @@ use crate::{
     protocol::vote::Answer,
 };
 
-const HEARTBEAT: Duration = Duration::from_secs(1);
+pub(crate) const HEARTBEAT: Duration = Duration::from_secs(1);
 const FIRST_REDIAL: Duration = Duration::from_millis(20);
 const LONGEST_REDIAL: Duration = Duration::from_millis(500);
 /// For a configured address that fills no seat: it has probably been switched off for good.
