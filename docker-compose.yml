@@ -1,13 +1,14 @@
 # Five independent Redis masters for development, matching config/redfence.yaml:
 #   docker compose up --detach --wait
-#   redfence --config config/redfence.yaml init
+#   redfence --config config/redfence.yaml init   # waits 60 s; add --new the first time only
 # They have no password, so they are published on loopback only. In production, give each node a
 # machine of its own. REDFENCE_IMAGE names another image.
 
 x-node: &node
   image: ${REDFENCE_IMAGE:-redis:8}
   # A restarted node never votes on what it saved. The snapshot keeps the roster, so that the
-  # cluster needs no second `init` after all five were stopped; a failed one must not stop locking.
+  # cluster needs no second `init` after all five were stopped: `redfence ready` brings it back in
+  # 60 s. A snapshot that fails must not stop locking.
   command: >-
     redis-server
     --protected-mode no
