@@ -2,6 +2,7 @@
 //!
 //! `cargo bench --bench speed [-- SECTION...]`, on a machine that is doing nothing else.
 
+mod crowds;
 mod load;
 mod lockers;
 mod scale;
@@ -15,8 +16,10 @@ use crate::{
     lockers::{Kind, System},
 };
 
-const SECTIONS: [&str; 9] =
-    ["ratios", "kinds", "setups", "faults", "fairness", "hand-off", "queue", "held", "run"];
+const SECTIONS: [&str; 11] = [
+    "ratios", "kinds", "setups", "faults", "fairness", "hand-off", "killed", "queue", "entries",
+    "held", "run",
+];
 
 fn main() -> Outcome<()> {
     if let Some((system, load, runtime)) = load::job::<System>()? {
@@ -36,7 +39,9 @@ fn main() -> Outcome<()> {
                 "faults" => throughput::faults(cluster).await?,
                 "fairness" => waiting::fairness(cluster)?,
                 "hand-off" => waiting::hand_off(cluster)?,
-                "queue" => waiting::queue(cluster).await?,
+                "killed" => waiting::killed(cluster).await?,
+                "queue" => crowds::queue().await?,
+                "entries" => crowds::entries(cluster).await?,
                 "held" => scale::held(cluster).await?,
                 "run" => scale::run(cluster)?,
                 _ => return Err(format!("the sections are {SECTIONS:?}").into()),

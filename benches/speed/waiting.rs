@@ -1,12 +1,16 @@
-//! Waiting: fairness, the time of a hand-off, and the cost of a long queue.
+//! Waiting: fairness, the time of a hand-off, and passing over the dead.
 
-use std::time::{Duration, Instant};
+use std::{
+    pin::pin,
+    process::Stdio,
+    time::{Duration, Instant},
+};
 
-use futures::{StreamExt, TryStreamExt, future::try_join_all};
+use futures::TryStreamExt;
 use redfence::testing::LocalCluster;
+use tokio::process::Command;
 
 use crate::{
-    info,
     load::{self, Load, Outcome, median},
     lockers::{Kind, System},
     measure,
@@ -59,7 +63,7 @@ pub fn hand_off(cluster: &LocalCluster) -> Outcome<()> {
         Ok(1000.0 * median(gaps.collect::<Outcome<_>>()?))
     };
     let mut times = [const { Vec::new() }; 3];
-    for _ in 0..3 {
+    for _ in 0..9 {
         times[0].push(measure(cluster, Kind::Fair, &alone)?.wait(0.5));
         times[1].push(gap(&turns)?);
         times[2].push(gap(&eager)?);
@@ -73,45 +77,32 @@ pub fn hand_off(cluster: &LocalCluster) -> Outcome<()> {
     Ok(())
 }
 
-/// A queue of steady length: each waiter that is served queues again at the back.
-pub async fn queue(cluster: &LocalCluster) -> Outcome<()> {
-    println!(
-        "| Waiters | Clients | Hand-offs a second | Commands on a node for each | Of which heartbeats |"
-    );
-    println!("|--:|--:|--:|--:|--:|");
-    for (waiters, clients) in [(10, 5), (1000, 5), (10, 10), (100, 100)] {
-        let connecting = futures::stream::iter(0..clients).map(|_| cluster.client());
-        let clients: Vec<_> = connecting.buffer_unordered(8).try_collect().await?;
-        let commands = async || info(cluster, 0, "total_commands_processed").await;
-        let second = async |seconds| -> Outcome<f64> {
-            let (before, began) = (commands().await?, Instant::now());
-            tokio::time::sleep(Duration::from_secs(seconds)).await;
-            Ok((commands().await? - before) / began.elapsed().as_secs_f64())
-        };
-        let idle = second(2).await?;
-
-        let (served, mut counted) = tokio::sync::watch::channel(0_usize);
-        let mut tasks = tokio::task::JoinSet::new();
-        for client in clients.iter().cycle().take(waiters) {
-            let (lock, served) = (client.fair_mutex("queue"), served.clone());
-            tasks.spawn(async move {
-                while let Ok(_guard) = lock.lock().await {
-                    served.send_modify(|count| *count += 1);
-                }
-            });
+/// Thirteen `redfence run` processes queue behind a holder, and five of them are killed.
+pub async fn killed(cluster: &LocalCluster) -> Outcome<()> {
+    const KILLED: [usize; 5] = [11, 7, 4, 1, 0];
+    let (client, log) = (cluster.client().await?, tempfile::NamedTempFile::new()?);
+    let guard = client.fair_mutex("line").lock().await?;
+    let mut waiters = Vec::new();
+    for place in 0..13 {
+        let mut run = Command::new(env!("CARGO_BIN_EXE_redfence"));
+        run.args(["run", "--fair", "line", "--", "echo", &place.to_string()]);
+        run.env("REDFENCE_NODES", cluster.urls().join(",")).stdin(Stdio::null());
+        waiters.push(run.stdout(log.as_file().try_clone()?).kill_on_drop(true).spawn()?);
+        let listed = async || pin!(client.admin().locks("line")).try_next().await;
+        while listed().await?.is_none_or(|lock| lock.waiters.len() <= place) {
+            tokio::time::sleep(MILLISECOND).await;
         }
-        let (before, began) = (*counted.wait_for(|&count| count >= waiters).await?, Instant::now());
-        let busy = second(3).await?;
-        let rate = (*counted.borrow() - before) as f64 / began.elapsed().as_secs_f64();
-        println!(
-            "| {waiters} | {} | {rate:.0} | {:.1} | {:.1} |",
-            clients.len(),
-            busy / rate,
-            idle / rate
-        );
-        tasks.shutdown().await;
-        try_join_all(clients.into_iter().map(|c| tokio::spawn(async move { c.shutdown().await })))
-            .await?;
     }
+    for place in KILLED {
+        waiters.remove(place).kill().await?;
+    }
+
+    let began = Instant::now();
+    guard.release().await?;
+    for waiter in &mut waiters {
+        assert!(waiter.wait().await?.success());
+    }
+    let (took, order) = (began.elapsed(), std::fs::read_to_string(log)?.replace('\n', " "));
+    println!("With {KILLED:?} killed, the others ran in {took:.0?}, in the order {order}");
     Ok(())
 }

@@ -206,7 +206,9 @@ impl Testimony {
         entries.sort_by_key(|e| (&e.client, e.serial, e.state, e.token, e.cluster_expiry));
         let owners = entries.chunk_by(|one, other| one.same_owner(other)).filter_map(|entries| {
             let grants = entries.iter().filter(|entry| entry.state.blocks()).count();
-            let furthest = *entries.last()?;
+            // A node that the holder did not need may have offered it another token.
+            let alike = entries.chunk_by(|a, b| (a.state, a.token) == (b.state, b.token));
+            let furthest = *alike.max_by_key(|alike| (alike[0].state, alike.len()))?.last()?;
             let role = match entries[0].state {
                 _ if grants >= self.needed => Role::Holder,
                 State::Waiting => Role::Waiter,

@@ -36,6 +36,8 @@ pub(super) struct Bid {
     /// How many nodes have granted, or called, since the last request.
     pub(super) favour: usize,
     pub(super) hinted: bool,
+    /// The task whose ticket the last request had.
+    pub(super) asked_for: Option<WaiterId>,
     /// The last request, once it has been refused.
     pub(super) queued: Option<Box<Queued>>,
     /// The grants of the last request, if they lack only a higher token.
@@ -180,6 +182,7 @@ impl Engine {
         }
         let bid = lease.bid();
         (bid.favour, bid.hinted, bid.queued) = (0, false, None);
+        bid.asked_for = bid.line.first();
         let ticket = *bid.line.waiters.first_entry()?.get_mut().ticket.get_or_insert(sent.time);
 
         let will_pass = terms.allows_passing() && bid.line.waiters.len() > 1;
@@ -208,18 +211,7 @@ impl Engine {
     pub(super) fn bid_decided(&mut self, mut lease: Box<Lease>, sent: Sent, decision: Decision) {
         let request = lease.request.clone();
         let name = || request.name().to_owned();
-        let bid = lease.bid();
-        bid.is_held = false;
-        match decision.verdict {
-            Verdict::NoQuorum { .. } if self.now <= sent.at + self.timeout / 2 => {}
-            Verdict::NoQuorum { .. } => {
-                if let Some(relief) = bid.line.stall(self.timeout) {
-                    self.schedule.at(&mut lease, self.now + relief);
-                    return self.keep_bid(lease);
-                }
-            }
-            _ => bid.line.stalls = 0,
-        }
+        lease.bid().is_held = false;
         match decision.verdict {
             Verdict::Won { permit } => self.win(lease, sent, permit),
             Verdict::Confirm { permit, granted } => {
@@ -243,7 +235,7 @@ impl Engine {
             Verdict::Busy { firm, granted, prospect } => {
                 let (busy, bid) = (lease.busy(), lease.bid());
                 (bid.is_held, bid.favour) = (firm, bid.favour + granted);
-                bid.queued = Some(Queued::new(sent, &bid.line));
+                bid.queued = Some(Queued::new(sent));
                 if firm && !bid.hinted {
                     bid.line.dismiss(self.now, Duration::ZERO, busy);
                 } else {

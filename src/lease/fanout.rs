@@ -13,7 +13,10 @@ use super::{
 };
 use crate::{
     Config, Failure, NodeFailure, Token,
-    node::wire::{Batch, Field, Kind, Op, Reception},
+    node::{
+        refusal,
+        wire::{Batch, Field, Kind, Op, Reception},
+    },
     protocol::{
         issuer::Issuer,
         quorum::Quorum,
@@ -27,7 +30,7 @@ use crate::{
 };
 
 /// How many batches may await their quorum. Beyond that, operations gather for the next batch.
-const WINDOW: usize = 4;
+pub(super) const WINDOW: usize = 4;
 
 /// One lease's operation in a batch.
 #[derive(Clone)]
@@ -240,7 +243,7 @@ impl Fanout {
                 // No token is above the largest, so such grants go through a confirmation.
                 let is_outdated = reply.reception == Reception::Outdated;
                 round.turnout.floors[seat] = if is_outdated { Token::MAX } else { reply.floor };
-                round.troubles.extend(reply.trouble.clone().map(|trouble| (seat, trouble)));
+                round.troubles.extend(reply.trouble.clone().map(|text| (seat, refusal(text))));
                 let mut answers = reply.answers();
                 for (item, tally) in round.items.iter().zip(&mut round.tallies) {
                     for answer in answers.by_ref().take(item.request.names.len()) {

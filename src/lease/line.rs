@@ -7,7 +7,7 @@ use std::{
 
 use super::{Grant, Reply, WaiterId};
 use crate::{
-    Error, entropy,
+    Error,
     protocol::time::{Moment, Timestamp},
 };
 
@@ -16,8 +16,6 @@ use crate::{
 pub(super) const CONTEST: Duration = Duration::from_millis(100);
 /// A contest also lasts for this many round trips, however long they take.
 const CONTEST_ROUNDS: u32 = 8;
-/// Before asking again, when the nodes keep timing out.
-const LONGEST_RELIEF: Duration = Duration::from_secs(10);
 
 pub(super) struct Waiter {
     /// Cluster time at the call, if that was known.
@@ -33,8 +31,6 @@ pub(super) struct Line {
     pub(super) overdue: VecDeque<(Moment, WaiterId)>,
     /// How many contested verdicts there have been since nobody was out of time.
     contests: u32,
-    /// How many requests in a row the nodes were too slow to answer.
-    pub(super) stalls: u32,
 }
 
 impl Line {
@@ -46,14 +42,6 @@ impl Line {
     pub(super) fn serve(&mut self, grant: &Grant) -> bool {
         std::iter::from_fn(|| self.waiters.pop_first())
             .any(|(_, waiter)| waiter.reply.send(Ok(grant.clone())).is_ok())
-    }
-
-    /// Notes that a request timed out, and returns how long to leave the nodes alone. If that keeps
-    /// happening, this very name's waiters may have swamped them, and haste would keep them so.
-    pub(super) fn stall(&mut self, timeout: Duration) -> Option<Duration> {
-        self.stalls += 1;
-        let can_wait = self.stalls > 1 && self.overdue.is_empty();
-        can_wait.then(|| entropy::backoff(self.stalls, timeout, LONGEST_RELIEF))
     }
 
     /// Sends away the tasks that have been out of time for at least `grace`.

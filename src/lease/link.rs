@@ -10,12 +10,15 @@ use std::{
 
 use futures::future::BoxFuture;
 
-use super::fanout::Item;
+use super::{
+    fanout::{Item, WINDOW},
+    room::Room,
+};
 use crate::{
     Failure, clock,
     node::{
         Connection,
-        wire::{BATCH_NAMES, Kind, Op, Reception, Reply},
+        wire::{Kind, Op, Reception, Reply},
     },
     protocol::{
         roster::{Incarnation, Seat, Stamp},
@@ -191,7 +194,7 @@ impl Link {
     }
 
     fn can_offer(&self) -> bool {
-        self.route.is_ok() && !self.owed.is_empty() && self.backlog < 4 * BATCH_NAMES
+        self.route.is_ok() && !self.owed.is_empty() && self.flights.len() <= WINDOW
     }
 
     /// The next batch of missed releases, if it is time for one.
@@ -199,11 +202,11 @@ impl Link {
         if !self.can_offer() || now < self.offer_at {
             return None;
         }
-        let (mut items, mut names) = (Vec::new(), 0);
-        while names < BATCH_NAMES
+        let (mut items, mut room) = (Vec::new(), Room::default());
+        while !room.is_full()
+            && self.owed.front().is_some_and(|(item, _)| room.admit(&item.request.names))
             && let Some((item, sent)) = self.owed.pop_front()
         {
-            names += item.request.names.len();
             let ttl = item.op.ttl.saturating_sub(now - sent);
             items.push(Item { op: Op { ttl, ..item.op }, ..item });
         }

@@ -45,6 +45,7 @@ impl Engine {
                 next.awaited = None;
                 self.schedule.now(&mut next);
             }
+            lease.has_heir = next.born.is_none();
             self.keep_bid(next);
             if passed {
                 self.leases.insert(id, lease);
@@ -98,11 +99,14 @@ impl Engine {
         self.leases.insert(lease.id, lease);
     }
 
-    /// A release that frees the name brings the token for whoever is next.
+    /// A release that frees the name brings the token for whoever is next, unless the nodes cannot
+    /// know yet who that is.
     pub(super) fn let_go(&self, lease: &Lease, sent: &Sent) -> Option<(Op, Option<Proposal>)> {
         let Stage::Releasing(Release { op, linger_until, .. }) = lease.stage else { return None };
         let op = match linger_until - self.now {
-            Duration::ZERO => Op { token: sent.tokens.first, since: sent.time, ..op },
+            Duration::ZERO if !lease.has_heir => {
+                Op { token: sent.tokens.first, since: sent.time, ..op }
+            }
             ttl => Op { ttl, ..op },
         };
         Some((op, None))

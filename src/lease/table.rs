@@ -38,6 +38,8 @@ pub(super) struct Lease {
     pub(super) awaited: Option<Sent>,
     /// How many operations in a row have failed.
     pub(super) setbacks: u32,
+    /// Whether the next task in its line has a ticket that the nodes have not seen.
+    pub(super) has_heir: bool,
     turn: Turn,
 }
 
@@ -81,8 +83,9 @@ impl Lease {
         request: Arc<Request>,
         stage: Stage,
     ) -> Box<Self> {
-        let (born, epoch, turn) = (None, Epoch::NONE, Turn::Never);
-        Box::new(Self { id, owner, request, stage, born, epoch, awaited: None, setbacks: 0, turn })
+        let (born, epoch, awaited, turn) = (None, Epoch::NONE, None, Turn::Never);
+        let (setbacks, has_heir) = (0, false);
+        Box::new(Self { id, owner, request, stage, born, epoch, awaited, setbacks, has_heir, turn })
     }
 
     pub(super) fn is_due(&self, now: Moment) -> bool {

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    WaiterId,
     engine::Engine,
-    line::{CONTEST, Line},
+    line::CONTEST,
     table::{Lease, LeaseId, Sent},
 };
 use crate::{
@@ -22,18 +21,18 @@ pub(super) const SOON: Duration = Duration::from_millis(2);
 /// Between polls at the head of the queue, with and without hints. Those behind poll less often.
 const POLL_WITH_HINTS: Duration = Duration::from_millis(500);
 const POLL_WITHOUT_HINTS: Duration = Duration::from_millis(10);
+/// From this place on, a poll costs a node so much that it is put off for as long as is safe.
+const FAR_BACK: u16 = 256;
 
 /// A bid's last request, which stands in the queue on the nodes.
 pub(super) struct Queued {
     sent: Sent,
-    /// The task whose ticket it has.
-    first: Option<WaiterId>,
     offers: Offers,
 }
 
 impl Queued {
-    pub(super) fn new(sent: Sent, line: &Line) -> Box<Self> {
-        Box::new(Self { sent, first: line.first(), offers: Offers::for_batch(sent.seq) })
+    pub(super) fn new(sent: Sent) -> Box<Self> {
+        Box::new(Self { sent, offers: Offers::for_batch(sent.seq) })
     }
 }
 
@@ -54,10 +53,10 @@ impl Engine {
     /// The request that a quorum has granted, if it has. Validity counts from when that was sent.
     fn count_offer(&mut self, lease: &mut Lease, offer: &Offer, gate: &str) -> Option<Sent> {
         let bid = lease.bid();
-        let Queued { sent, first, offers } = bid.queued.as_deref_mut()?;
+        let Queued { sent, offers } = bid.queued.as_deref_mut()?;
         let (seat, quorum) = self.fanout.voter(sent.stamp, gate)?;
         // A guard starts with no less validity than renewal would leave it.
-        let is_fit = *first == bid.line.first() && self.now <= sent.renewal();
+        let is_fit = bid.asked_for == bid.line.first() && self.now <= sent.renewal();
         if !is_fit || !offers.add(seat, offer, quorum) {
             return None;
         }
@@ -89,7 +88,8 @@ impl Engine {
     pub(super) fn wait(&mut self, lease: &mut Lease, span: Duration, prospect: Prospect) {
         let poll = if self.fanout.gets_hints() { POLL_WITH_HINTS } else { POLL_WITHOUT_HINTS };
         let turns = 1 + u32::from(prospect.place);
-        let mut poll = entropy::jitter((poll * turns).min(span / 3));
+        let longest = if prospect.place < FAR_BACK { span / 3 } else { span * 2 / 3 };
+        let mut poll = entropy::jitter((poll * turns).min(longest));
         if prospect.place == 0 {
             // Nobody announces that a dead holder's lease has ended.
             poll = poll.min(prospect.frees_in.saturating_add(SOON).max(POLL_WITHOUT_HINTS));

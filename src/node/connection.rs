@@ -174,8 +174,9 @@ impl Connection {
         resumed: bool,
     ) -> BoxFuture<'static, Result<Reply, Failure>> {
         let sent = clock::now();
-        let mut envelope = Vec::with_capacity(10);
-        envelope.put_number(self.clock().at(sent).lower.0);
+        let (mut envelope, clock) = (Vec::with_capacity(18), self.clock());
+        envelope.put_number(clock.at(sent).lower.0);
+        envelope.put_number(clock.at(sent + self.0.timeout / 4).upper.0);
         envelope.put_slice(&[self.0.listening.into(), resumed.into()]);
         let mut call = scripts::LOCKS.on(self.key());
         call.arg(gate).arg(envelope).arg(client).arg(batch);
@@ -183,7 +184,9 @@ impl Connection {
         let this = self.clone();
         let mut reply = Box::pin(async move {
             let bytes = call.query_async::<Vec<u8>>(&mut this.0.redis.clone()).await;
-            let reply = Reply::decode(&this.check(bytes)?).ok_or_else(|| unreadable("reply"))?;
+            let mut reply =
+                Reply::decode(&this.check(bytes)?).ok_or_else(|| unreadable("reply"))?;
+            reply.trouble = reply.trouble.map(|text| this.0.endpoint.scrub(&text));
             this.note_time(reply.time, sent);
             if reply.reception == Reception::Refused {
                 this.0.alarm.bell.notify_one();

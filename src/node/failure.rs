@@ -30,7 +30,7 @@ pub(super) fn classify(error: &RedisError, endpoint: &Endpoint) -> Failure {
 }
 
 /// The failure that a server's error reply stands for.
-pub(super) fn refusal(reply: String) -> Failure {
+pub(crate) fn refusal(reply: String) -> Failure {
     if DENIALS.iter().any(|denial| reply.contains(denial)) {
         Failure::Denied(reply)
     } else {

@@ -16,4 +16,5 @@ mod state;
 pub(crate) mod wire;
 
 pub(crate) use connection::{Connection, Subscription};
+pub(crate) use failure::refusal;
 pub(crate) use state::{Page, Report, Write};

@@ -6,9 +6,9 @@ use std::time::Duration;
 use bytes::{Buf, BufMut};
 use foldhash::{HashMap, HashMapExt};
 
-use super::{entry::Entry, failure::refusal};
+use super::entry::Entry;
 use crate::{
-    Failure, Token, limits,
+    Token, limits,
     protocol::{
         roster::{Epoch, Roster},
         terms::Mode,
@@ -193,7 +193,7 @@ pub(crate) struct Reply {
     pub(crate) time: Timestamp,
     pub(crate) floor: Token,
     /// The last error that an operation ran into.
-    pub(crate) trouble: Option<Failure>,
+    pub(crate) trouble: Option<String>,
     runs: Vec<(u16, Answer)>,
 }
 
@@ -205,8 +205,7 @@ impl Reply {
         let reception = *receptions.get(usize::from(reader.u8()?))?;
         let (time, floor) = (reader.time()?, reader.token()?);
         let trouble = reader.u8().and_then(|size| reader.bytes(size.into()))?;
-        let trouble =
-            (!trouble.is_empty()).then(|| refusal(String::from_utf8_lossy(trouble).into()));
+        let trouble = (!trouble.is_empty()).then(|| String::from_utf8_lossy(trouble).into());
         let runs = reader.until_end(|reader| Some((reader.u16()?, decode_answer(reader)?)))?;
         Some(Self { reception, time, floor, trouble, runs })
     }

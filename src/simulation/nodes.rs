@@ -11,7 +11,11 @@ use super::{
 };
 use crate::{
     chaos::history::Event,
-    node::{entry::Entry, wire::Field},
+    node::{
+        entry::Entry,
+        published::{Message, News},
+        wire::{self, Field},
+    },
 };
 
 /// The hash of the default namespace.
@@ -43,6 +47,7 @@ pub(super) struct Node {
     /// The stamp, incarnation and phase that were last recorded.
     gate: Vec<u8>,
     pub(super) commands: u64,
+    pub(super) offers: u64,
     /// Kept only in a detailed run.
     pub(super) transcript: Vec<Step>,
 }
@@ -141,6 +146,7 @@ impl World {
         node.server.data.time = time;
         let reply = node.server.execute(connection, command);
         let published = std::mem::take(&mut node.server.data.outbox);
+        node.offers += published.iter().filter(|(_, message)| is_offer(message)).count() as u64;
 
         let mut news = before.map(|before| changes(&before, node.hash(), time)).unwrap_or_default();
         if let Some(gate) = node.hash().get(&b"gate"[..]).filter(|&gate| *gate != node.gate) {
@@ -148,11 +154,22 @@ impl World {
             node.gate = gate.clone();
         }
         news.into_iter().for_each(|state| self.record(Event::Node { node: number, state }));
-        if let Reply::Error(error) = &reply {
+        let error = match (command[0], &reply) {
+            (_, Reply::Error(error)) => Some(error.clone()),
+            (b"EVALSHA", Reply::Bulk(bytes)) => wire::Reply::decode(bytes).and_then(|r| r.trouble),
+            _ => None,
+        };
+        if let Some(error) = error {
             self.record(Event::Failed { what: format!("node {number} replied {error}") });
         }
         (reply, published)
     }
+}
+
+fn is_offer(message: &Reply) -> bool {
+    let Reply::Push(parts) = message else { return false };
+    let Some(Reply::Bulk(bytes)) = parts.last() else { return false };
+    matches!(Message::decode(bytes), Some(Message { news: News::Offered(_), .. }))
 }
 
 /// Describes the locks that differ, for whoever looks into a failure.

@@ -66,6 +66,7 @@ fn play(steps: &[(usize, Op, i64)], patch: Option<Patch>) -> Vec<String> {
         batch.push(op, b"", Field::lock("a"));
         let batch = batch.finish(seq, &roster, Bounds { lower: now, upper: now }, false);
         envelope.put_number(now.0);
+        envelope.put_number(now.0);
         envelope.extend([1, 0]);
         let name = client.to_string();
         let call =

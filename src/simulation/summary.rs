@@ -26,7 +26,7 @@ impl Summary {
                     // A round trip takes time, so this is the next token of one range.
                     let giver = last_release.filter(|&(at, _)| at == record.at);
                     let next = giver.map(|(_, giver): (_, GuardId)| tokens[&giver].plus(1));
-                    self.count("hand-offs within a client", (next == Some(claim.token)).into());
+                    self.count("passes within a client", (next == Some(claim.token)).into());
                     tokens.insert(*guard, claim.token);
                 }
                 Event::Released { guard } => last_release = Some((record.at, *guard)),
@@ -47,6 +47,7 @@ impl Summary {
         self.count("roster changes", rosters.len().saturating_sub(generations.len()) as u64);
         self.count("refoundings", generations.len().saturating_sub(1) as u64);
         self.count("Redis commands", outcome.nodes.iter().map(|node| node.commands).sum());
+        self.count("offers", outcome.nodes.iter().map(|node| node.offers).sum());
         self.count("simulated milliseconds", outcome.history.end().0 / 1000);
         self.count("seeds", 1);
     }

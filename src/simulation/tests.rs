@@ -24,7 +24,7 @@ fn require_no_violation(seeds: impl IntoIterator<Item = u64>) -> Summary {
 #[test]
 fn the_first_seeds_keep_the_promises() {
     let summary = require_no_violation(0..40);
-    for what in ["hand-offs within a client", "losses", "roster changes", "refoundings"] {
+    for what in ["passes within a client", "offers", "losses", "roster changes", "refoundings"] {
         assert!(summary.of(what) > 0, "the runs had no {what}");
     }
 }

@@ -110,3 +110,43 @@ async fn a_lock_that_was_handed_off_is_renewed_and_outlives_a_restart() {
     outlast(&guard).await;
     assert!(!is_free(&holder.mutex("a")).await);
 }
+
+#[tokio::test]
+async fn an_offer_does_not_overtake_the_releasers_next_task() {
+    let (cluster, [holder, late]) = start(1).await;
+    let network = cluster.proxied();
+    let client = ready_client(network.config()).await;
+    let guard = holder.mutex("a").lock().await.unwrap();
+    let (first, second) = (wait_for(client.fair_mutex("a")), wait_for(client.fair_mutex("a")));
+    until_queued(&holder, "a", 1).await;
+    let third = enqueue(&holder, "a", 2, late.fair_mutex("a")).await;
+
+    // With its window full, the client cannot ask for the second task before the first releases.
+    assert!(is_free(&client.mutex("b")).await);
+    network.stall(0, Direction::Requests);
+    for n in 0..4 {
+        wait_for(client.mutex(n.to_string()));
+        tokio::time::sleep(ms(5)).await;
+    }
+    guard.release().await.unwrap();
+    // A poll that was held up as well gives the offer back, and the order must hold then too.
+    let first = tokio::spawn(async { first.await.unwrap().token() });
+    tokio::time::sleep(ms(50)).await;
+    network.heal(0);
+
+    let tokens = async { (first.await.unwrap(), second.await.unwrap().token()) };
+    let ((first, second), third) =
+        soon(async { tokio::join!(tokens, async { third.await.unwrap().token() }) }).await;
+    assert!(first < second && second < third, "{first}, {second}, {third}");
+}
+
+#[tokio::test]
+async fn a_release_with_plain_keys_leaves_no_key_for_a_waiter_without_them() {
+    let (cluster, [client]) = start(1).await;
+    let holder = ready_client(cluster.config().plain_keys(true)).await;
+    let guard = holder.mutex("a").lock().await.unwrap();
+    let waiter = enqueue(&holder, "a", 1, client.mutex("a")).await;
+    guard.release().await.unwrap();
+    soon(waiter).await.unwrap().release().await.unwrap();
+    assert!(!command::<bool>(&cluster, 0, &["EXISTS", "a"]).await);
+}

@@ -77,13 +77,23 @@ async fn the_fewest_and_the_most_permits_work() {
 
 #[tokio::test]
 async fn releasing_many_permits_at_once_makes_no_long_script() {
-    let (cluster, [client]) = start(1).await;
-    let lock = client.semaphore("a", 160);
-    let guards = try_join_all((0..160).map(|_| lock.lock())).await.unwrap();
-    command::<()>(&cluster, 0, &["CONFIG", "RESETSTAT"]).await;
-    try_join_all(guards.into_iter().map(Guard::release)).await.unwrap();
+    for are_owed in [false, true] {
+        let (cluster, []) = start(1).await;
+        let network = cluster.proxied();
+        let lock = ready_client(network.config()).await.semaphore("a", 160);
+        let guards = try_join_all((0..160).map(|_| lock.lock())).await.unwrap();
+        command::<()>(&cluster, 0, &["CONFIG", "RESETSTAT"]).await;
+        if are_owed {
+            network.cut_off(0);
+        }
+        let released = join_all(guards.into_iter().map(Guard::release)).await;
+        assert!(released.iter().all(|result| result.is_err() == are_owed));
+        network.heal(0);
+        until_stored(&cluster, [0], &[]).await;
 
-    let stats: redis::InfoDict = command(&cluster, 0, &["INFO", "commandstats"]).await;
-    let scripts: String = stats.get("cmdstat_evalsha").unwrap();
-    assert!(scripts.split(['=', ',']).nth(1).unwrap().parse::<u32>().unwrap() >= 20, "{scripts}");
+        let stats: redis::InfoDict = command(&cluster, 0, &["INFO", "commandstats"]).await;
+        let scripts: String = stats.get("cmdstat_evalsha").unwrap();
+        let calls: u32 = scripts.split(['=', ',']).nth(1).unwrap().parse().unwrap();
+        assert!(calls >= 160 / 8, "{scripts}");
+    }
 }

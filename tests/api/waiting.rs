@@ -118,17 +118,41 @@ async fn a_user_who_may_not_subscribe_waits_by_polling() {
     }
 }
 
+/// Entries lie end to end in their field, and taking thousands in earnest would be slow.
+async fn repeat_entries(cluster: &LocalCluster, times: usize) {
+    let repeat =
+        "redis.call('HSET', KEYS[1], ':a', redis.call('HGET', KEYS[1], ':a'):rep(ARGV[1]))";
+    command(cluster, 0, &["EVAL", repeat, "1", HASH, &times.to_string()]).await
+}
+
 #[tokio::test]
 async fn a_full_queue_is_refused_and_its_holder_is_not_disturbed() {
     let (cluster, [holder, client]) = start(1).await;
     let guard = holder.rw_lock("a").read().lock().await.unwrap();
-    // Entries lie end to end in their field, and taking thousands in earnest would be slow.
-    let repeat =
-        "redis.call('HSET', KEYS[1], ':a', redis.call('HGET', KEYS[1], ':a'):rep(ARGV[1]))";
-    let () = command(&cluster, 0, &["EVAL", repeat, "1", HASH, &limits::ENTRIES.to_string()]).await;
+    repeat_entries(&cluster, limits::ENTRIES).await;
 
     let full = soon(client.mutex("a").lock()).await;
     assert!(matches!(full, Err(Error::QueueFull { limit: limits::ENTRIES, .. })), "{full:?}");
     guard.release().await.unwrap();
     assert!(is_free(&client.mutex("a")).await);
+}
+
+#[tokio::test]
+async fn a_node_that_has_fallen_behind_puts_off_those_who_join_a_crowd() {
+    let (cluster, [holder]) = start(1).await;
+    let guard = holder.rw_lock("a").read().lock().await.unwrap();
+    repeat_entries(&cluster, 300).await;
+    let network = cluster.proxied();
+    let client = Client::connect(network.config().timeout(secs(8))).await.unwrap();
+    let (crowded, quiet) = (client.rw_lock("a").read(), client.mutex("b"));
+
+    network.stall(0, Direction::Requests);
+    let (mut crowded, quiet) = (wait_for(crowded), wait_for(quiet));
+    tokio::time::sleep(ms(2200)).await;
+    network.heal(0);
+    assert!(soon(quiet).await.unwrap().is_held());
+    network.stall(0, Direction::Requests);
+    assert!(timeout(ms(50), &mut crowded).await.is_err(), "the late request was granted");
+    network.heal(0);
+    assert!(soon(crowded).await.unwrap().is_held() && guard.is_held());
 }

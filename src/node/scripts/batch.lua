@@ -2,6 +2,7 @@
 
 local REFUSED, LEARNER, READY, OUTDATED = 0, 1, 2, 3
 local GATE, TOKENS, LAPSED, WATCHED, SESSION = 1, 2, 3, 4, 5
+local CROWD_BYTES = 16384
 
 names = {
   'gate', 'tokens', 'lapsed', 'watched', '~' .. client,
@@ -71,6 +72,11 @@ while cursor <= #batch do
       if ok and past > #old and who == client and its_serial == serial and state <= HELD then
         new, answer, floor = false, DONE, max(floor, its_token)
       end
+    end
+
+    -- A node that has fallen behind puts off those who join a crowd, or it would never catch up.
+    if kind == ASK and now > late_at and old and #old > CROWD_BYTES then
+      new, answer, number, place = old, CONTESTED, horizon, math.floor(#old / 1000)
     end
 
     if not answer then

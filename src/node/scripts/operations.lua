@@ -109,9 +109,9 @@ local function release(entries, op, _, outsider)
     e.node_expiry, e.cluster_expiry = now + horizon, upper + horizon
     insert(entries, e)
   end
-  -- An offer must be a vote that needs no confirming (P1, P2).
-  local may_offer = op.ttl == 0 and phase == READY and not outdated and op.token > floor
-  call_next(entries, outsider, may_offer and op)
+  -- An offer must be a vote that needs no confirming (P1, P2), and would leave a plain key behind.
+  local is_vote = phase == READY and not outdated and op.token > floor
+  call_next(entries, outsider, is_vote and op.ttl == 0 and plain == 0 and op)
   return DONE
 end
 

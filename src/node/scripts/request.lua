@@ -3,7 +3,8 @@
 --
 -- KEYS[1]  the namespace's hash
 -- ARGV[1]  the gate that the client expects: the stamp and this node's incarnation
--- ARGV[2]  packed, for this node: the least its clock showed at sending, listening, resumed
+-- ARGV[2]  packed, for this node: the least its clock showed at sending, when the batch is late,
+--          listening, resumed
 -- ARGV[3]  the client's name
 -- ARGV[4]  packed: the header below, the field names, then the operations
 --
@@ -35,7 +36,7 @@ local OP = '<BhHdI4BBHHddddI4c0'
 local call, pack, unpack_from, max, min = redis.call, struct.pack, struct.unpack, math.max, math.min
 local key, client, batch = KEYS[1], ARGV[3], ARGV[4]
 
-local sent_at, listening, resumed = unpack_from('<dBB', ARGV[2])
+local sent_at, late_at, listening, resumed = unpack_from('<ddBB', ARGV[2])
 -- lower, upper: bounds on cluster time. horizon: the longest lease that may be running.
 -- draining: a seat is leaving, so ready nodes take copies too. limit: on entries per name.
 local seq, epoch, lower, upper, horizon, draining, plain, limit, name_count, cursor =

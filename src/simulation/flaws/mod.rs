@@ -1,4 +1,4 @@
-//! Five simplifications that look harmless, and give up P1 or P2. Each is put in from outside the
+//! Simplifications that look harmless, and give up P1 or P2. Each is put in from outside the
 //! library, by patching a script as a node loads it or by having the node lie.
 
 mod tests;
@@ -20,15 +20,18 @@ pub(super) enum Flaw {
     NoMerge,
     /// A node votes for an acquisition whose entry was copied in, beside a conflicting one.
     VoteForCopy,
+    /// A release hands the lock over under its token, whatever the floor is.
+    OfferBelowFloor,
 }
 
 impl Flaw {
-    pub(super) const ALL: [Self; 5] = [
+    pub(super) const ALL: [Self; 6] = [
         Self::CountedTokens,
         Self::VoteAfterRestart,
         Self::NoNewEpoch,
         Self::NoMerge,
         Self::VoteForCopy,
+        Self::OfferBelowFloor,
     ];
 
     pub(super) fn patch(self) -> Option<Patch> {
@@ -48,6 +51,7 @@ impl Flaw {
                 "for _, new in ipairs(decode(op.payload)) do",
                 "for _, new in ipairs(decode(draining == 0 and op.payload)) do",
             ),
+            Self::OfferBelowFloor => ("op.token > floor", "op.token > 0"),
             Self::VoteForCopy => (
                 "if not own and size >= limit then",
                 "if own and own.state == COPIED then return DONE, own.permit

@@ -6,7 +6,7 @@ use tokio::time::sleep;
 
 use super::Flaw;
 use crate::{
-    chaos::checker::Rule,
+    chaos::{checker::Rule, history::Kind},
     simulation::{
         cluster::{Cluster, User},
         network::{Direction, Effect, Scope},
@@ -49,6 +49,12 @@ fn stall(user: &User, node: usize, span: Duration) {
     world::with(|world| world.hinder(scope, Effect::Stall, span));
 }
 
+/// With the clocks behind the floors, only what the nodes store keeps tokens rising.
+fn set_clocks_back() {
+    let step = LONG.as_micros() as i64;
+    world::with(|world| world.nodes.iter_mut().for_each(|node| node.offset -= step));
+}
+
 /// Starts a client, and then cuts it off from some nodes.
 async fn user_without(cluster: &mut Cluster, nodes: &[usize]) -> User {
     let user = cluster.start_user();
@@ -70,9 +76,7 @@ async fn restart(node: usize, healer: &User) {
 fn tokens_from_per_node_counters_are_caught() {
     require_caught(Flaw::CountedTokens, Rule::Tokens, || async {
         let mut cluster = Cluster::found(Setting::quiet(3)).await;
-        // With the clocks behind the floors, only what the nodes store keeps tokens rising.
-        let step = LONG.as_micros() as i64;
-        world::with(|world| world.nodes.iter_mut().for_each(|node| node.offset -= step));
+        set_clocks_back();
 
         let loner = user_without(&mut cluster, &[1, 2]).await;
         let failures = loner.run(|client| async move {
@@ -155,6 +159,23 @@ fn a_vote_for_a_copied_acquisition_is_caught() {
             restart(1, &healer).await;
         };
         let _ = futures::join!(rival.hold(FIXED, 4 * SECOND, LONG), copy);
+    });
+}
+
+#[test]
+fn an_offer_below_the_floor_is_caught() {
+    require_caught(Flaw::OfferBelowFloor, Rule::Tokens, || async {
+        let mut cluster = Cluster::found(Setting::quiet(3)).await;
+        set_clocks_back();
+        // The reader who leaves last has not seen the tokens of those who came after it.
+        let [first, later, writer] = [(); 3].map(|()| cluster.start_user());
+        let reader = Usage { kind: Kind::Read, ..FIXED };
+        first.hold(reader, SECOND, SECOND).await.unwrap();
+        for _ in 0..5 {
+            later.hold(reader, SECOND, Duration::ZERO).await.unwrap();
+            sleep(MOMENT).await;
+        }
+        writer.hold(Usage::PLAIN, 2 * SECOND, Duration::ZERO).await.unwrap();
     });
 }
 
