@@ -1,9 +1,10 @@
 //! The roster, and the health of each node.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
 use futures::{Stream, stream};
 use serde::Serialize;
+use tokio::time::timeout;
 
 use super::Admin;
 use crate::{
@@ -11,6 +12,9 @@ use crate::{
     protocol::{quorum::majority, record::Standing},
     topology::{Node, View},
 };
+
+/// A node that is between two states for less than this is not reported as having changed.
+const PASSING: Duration = Duration::from_millis(250);
 
 /// The cluster as one client sees it.
 #[derive(Clone, Debug, Serialize)]
@@ -122,7 +126,8 @@ impl Status {
         }
     }
 
-    /// Whether locks can be taken.
+    /// Whether enough seats are ready. Nodes that are out of memory count, though they refuse new
+    /// locks: [`Admin::doctor`] finds those.
     pub fn has_quorum(&self) -> bool {
         self.ready >= self.quorum
     }
@@ -190,6 +195,14 @@ fn state_of(view: &View, node: Option<&Node>, place: Option<usize>) -> (NodeStat
     (state, Some(reason.to_owned()))
 }
 
+/// Whether some node is only being dialled, or brought into the new epoch.
+fn is_between_states(view: &View) -> bool {
+    view.members().into_iter().flatten().any(|node| {
+        matches!(node.health, Err(Failure::Connecting))
+            || view.standing(node) == Some(Standing::Behind)
+    })
+}
+
 impl Admin {
     /// Looks at every node. It fails only if the credentials are refused or the configuration does
     /// not fit; an outage, or a cluster that is not initialised, shows in the result.
@@ -229,8 +242,15 @@ impl Admin {
                 Some(last) => status(view).differs_from(last),
                 None => view.is_settled(),
             };
-            let next = status(&*watcher.until(is_news).await.ok()?);
-            Some((next.clone(), (watcher, Some(next))))
+            loop {
+                watcher.until(is_news).await.ok()?;
+                let _ = timeout(PASSING, watcher.until(|view| !is_between_states(view))).await;
+                let view = watcher.view();
+                if is_news(&view) && !view.stopped {
+                    let next = status(&view);
+                    return Some((next.clone(), (watcher, Some(next))));
+                }
+            }
         })
     }
 }

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use redfence::{Admin, NodeState};
+use redfence::Admin;
 use tokio::time::timeout;
 
 use super::{
     exit::{self, Exit, Result},
     output, parse,
     session::Session,
+    status::absentees,
 };
 
 /// Wait until every seat is ready: the gate between the steps of a rolling restart
@@ -40,10 +41,5 @@ async fn look_once_more(admin: &Admin) -> Result {
     if status.ready == status.seats {
         return Ok(());
     }
-    let seats = status.nodes.iter().filter(|node| node.seat.is_some() || !status.initialised);
-    let missing: Vec<_> = seats
-        .filter(|node| node.state != NodeState::Ready)
-        .map(|node| format!("{}: {}", node.address, node.reason.as_deref().unwrap_or_default()))
-        .collect();
-    Err(Exit::new(exit::NO_QUORUM, format!("not every seat is ready ({})", missing.join("; "))))
+    Err(Exit::new(exit::NO_QUORUM, format!("not every seat is ready ({})", absentees(&status))))
 }

@@ -13,7 +13,7 @@ use super::{
 
 /// Show the roster and each node's health
 ///
-/// It exits 0 if locks can be taken, even with some nodes down.
+/// It exits 0 if a quorum is ready, even with some nodes down. `doctor` looks deeper.
 #[derive(clap::Args)]
 pub struct Args {
     /// Print the status as JSON
@@ -43,8 +43,8 @@ fn print(status: &Status) -> Result {
         let max_lease = format_duration(Duration::from_millis(max_lease));
         let outlook = match ready.checked_sub(*quorum) {
             None => format!("NO QUORUM, which takes {quorum}"),
-            Some(0) => "locking works, but one more failure would stop it".into(),
-            Some(spare) => format!("locking works, and can take {spare} more failing"),
+            Some(0) => "a quorum, but one more failure would end it".into(),
+            Some(spare) => format!("a quorum, with {spare} to spare"),
         };
         output::line(format!("{ready} of {seats} seats ready: {outlook}"))?;
         output::line(format!("namespace {namespace}, epoch {epoch}, max_lease {max_lease}"))?;
@@ -80,6 +80,19 @@ fn verdict(status: &Status) -> Result {
         Err(Error::NotInitialised.into())
     } else {
         let Status { ready, quorum, .. } = status;
-        Err(Exit::new(exit::NO_QUORUM, format!("no quorum: {ready} nodes are ready, not {quorum}")))
+        Err(Exit::new(
+            exit::NO_QUORUM,
+            format!("no quorum: it takes {quorum} ready seats, not {ready}"),
+        ))
     }
+}
+
+/// The seats that are not ready, and why.
+pub fn absentees(status: &Status) -> String {
+    let seats = status.nodes.iter().filter(|node| node.seat.is_some() || !status.initialised);
+    let absent = seats.filter(|node| node.state != NodeState::Ready);
+    let why = |node: &NodeStatus| {
+        format!("{}: {}", node.address, node.reason.as_deref().unwrap_or_default())
+    };
+    absent.map(why).collect::<Vec<_>>().join("; ")
 }

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+#[cfg(feature = "tls")]
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use serde::Deserialize;
 
 use super::Checked;
@@ -39,17 +41,18 @@ impl TlsFiles {
 
     #[cfg(feature = "tls")]
     pub fn read(&self) -> Checked<Certificates> {
-        use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-
         let certificate = |path: &Path| read_pem::<CertificateDer>(path, "certificate");
         let identity = match (&self.cert_file, &self.key_file) {
-            (Some(cert), Some(key)) => {
-                Some((certificate(cert)?, read_pem::<PrivateKeyDer>(key, "unencrypted key")?))
+            (Some(cert_file), Some(key_file)) => {
+                let (cert_pem, cert) = certificate(cert_file)?;
+                let (key_pem, key) = read_pem(key_file, "unencrypted key")?;
+                check_identity(cert, key).map_err(|why| format!("{cert_file:?} {why}"))?;
+                Some((cert_pem, key_pem))
             }
             (None, None) => None,
             _ => return Err("a client certificate needs both cert_file and key_file".into()),
         };
-        let authorities = self.ca_file.as_deref().map(certificate).transpose()?;
+        let authorities = self.ca_file.as_deref().map(certificate).transpose()?.map(|(pem, _)| pem);
         Ok(Certificates { authorities, identity })
     }
 }
@@ -62,9 +65,25 @@ pub(crate) struct Certificates {
     pub identity: Option<(Vec<u8>, Vec<u8>)>,
 }
 
+/// The whole file, and the first such item in it.
 #[cfg(feature = "tls")]
-fn read_pem<T: rustls::pki_types::pem::PemObject>(path: &Path, what: &str) -> Checked<Vec<u8>> {
+fn read_pem<T: PemObject>(path: &Path, what: &str) -> Checked<(Vec<u8>, T)> {
     let pem = super::text::read(path, super::limits::MAX_PEM_BYTES)?.into_bytes();
-    T::from_pem_slice(&pem).map_err(|_| format!("{path:?} holds no {what} in PEM format"))?;
-    Ok(pem)
+    let first =
+        T::from_pem_slice(&pem).map_err(|_| format!("{path:?} holds no {what} in PEM format"))?;
+    Ok((pem, first))
+}
+
+/// A kind of key that *ring* lacks passes, as the application may install another provider.
+#[cfg(feature = "tls")]
+fn check_identity(cert: CertificateDer<'static>, key: PrivateKeyDer<'static>) -> Checked<()> {
+    #[allow(deprecated, reason = "it only reads the key")]
+    let provider = rustls::crypto::ring::default_provider();
+    match rustls::sign::CertifiedKey::from_der(vec![cert], key, &provider) {
+        Err(rustls::Error::InconsistentKeys(_)) => Err("does not belong to the key_file".into()),
+        Err(rustls::Error::InvalidCertificate(_)) => {
+            Err("is no X.509 version 3 certificate".into())
+        }
+        _ => Ok(()),
+    }
 }

@@ -93,7 +93,7 @@ impl Handle {
             }
         };
         let watcher = Arc::new(Watcher::with_messages(config, deliver)?);
-        let view = watcher.settle().await?;
+        let view = watcher.settle_and_mend().await?;
         view.check_distinct()?;
         if let Some(fault) = view.fault() {
             return Err(fault);

@@ -143,6 +143,14 @@ impl Topology {
         settled.unwrap_or_else(|_| Ok(self.view()))
     }
 
+    /// As `settle`, but first gives the healer a bounded time to restore the quorum. Otherwise a
+    /// short-lived client would fail, and mend the cluster only as it exits.
+    pub(crate) async fn settle_and_mend(&self) -> Result<Arc<View>> {
+        self.settle().await?;
+        let mended = self.until(|view| view.has_quorum() || !healer::has_work(view, self.drift()));
+        timeout(HELP, mended).await.unwrap_or_else(|_| Ok(self.view()))
+    }
+
     /// Takes a fresh look at every node that is connected.
     pub(crate) async fn survey(self: &Arc<Self>) -> Arc<View> {
         let view = self.view();

@@ -75,6 +75,10 @@ async fn mutual_tls_admits_only_clients_of_the_same_authority() {
     // The third node is known only from the roster.
     lock_wait_and_heal(&signed(&pki, over_tls(&cluster, &[0, 1], &pki)), cluster.restart(2)).await;
 
+    let mixed_up = anonymous.clone().tls_identity(pki.path("cert"), other.path("key"));
+    let result = lock_once(&mixed_up).await;
+    assert!(matches!(&result, Err(Error::Config(why)) if why.contains("not belong")), "{result:?}");
+
     for stranger in [anonymous.clone(), signed(&other, anonymous)] {
         let result = lock_once(&stranger).await;
         assert!(matches!(result, Err(Error::NoQuorum { .. })), "{result:?}");

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use redfence::testing::LocalCluster;
 use serde_json::Value;
 
-use crate::harness::{Launch, Site, until};
+use crate::harness::{Launch, Site, program, until};
 
 /// The address and state of each seat.
 fn seats(status: &Value) -> Vec<(&str, &str)> {
@@ -169,4 +169,23 @@ async fn commands_alone_bring_back_a_cluster_that_lost_its_majority() {
     until("a cron job runs", async || site.run("--no-wait job", "true").finish().await.code == 0)
         .await;
     assert!(token(&site).await > before);
+}
+
+#[tokio::test]
+async fn the_first_run_after_the_wait_for_max_lease_gets_its_lock() {
+    let site = Site::with(LocalCluster::builder().nodes(3).max_lease(Duration::from_secs(3))).await;
+    site.cluster.restart(0).await;
+    site.cluster.restart(1).await;
+    site.run("--no-wait job", "true").finish().await;
+    tokio::time::sleep(Duration::from_millis(3200)).await;
+    site.run("--no-wait job", "true").finish().await.exits(0);
+}
+
+#[tokio::test]
+async fn a_run_that_waits_for_a_quorum_says_so() {
+    let site = Site::start(3).await;
+    site.kill([0, 1]).await;
+    let waiter =
+        site.local(program("sh")).args(["-c", r#"exec "$REDFENCE" run job -- true 2>&1"#]).start();
+    waiter.until_it_prints(&format!("waiting for a quorum ({}: ", site.cluster.address(0))).await;
 }

@@ -6,7 +6,7 @@ use futures::future::join_all;
 use tokio::{net::lookup_host, time::timeout};
 
 use super::{Finding, Severity};
-use crate::{Error, Status, config::Endpoint, topology::View};
+use crate::{Error, NodeState, Status, config::Endpoint, topology::View};
 
 /// The seats' addresses, by the host that they lead to.
 pub(super) type Hosts = BTreeMap<String, Vec<String>>;
@@ -52,7 +52,7 @@ fn stopped(status: &Status, working: usize, fault: &Error) -> Finding {
         Error::NoQuorum { .. } | Error::Auth { .. } => Finding::warning(
             "quorum",
             format!("{working} of {seats} seats work, and a lock takes {quorum}"),
-            "mend the nodes, or run `redfence recover` if most are gone for good",
+            advice_without_quorum(status),
         ),
         Error::NotInitialised => Finding::warning(
             "initialised",
@@ -62,6 +62,18 @@ fn stopped(status: &Status, working: usize, fault: &Error) -> Finding {
         _ => Finding::warning("configuration", fault, "no client can connect until this is mended"),
     };
     Finding { severity: Severity::Critical, ..finding }
+}
+
+fn advice_without_quorum(status: &Status) -> &'static str {
+    let mut seats = status.nodes.iter().filter(|node| node.seat.is_some());
+    let is_any_down = seats.any(|node| node.state == NodeState::Down);
+    match (status.has_quorum() || !status.initialised, is_any_down) {
+        (true, _) => "mend the nodes as the other findings say",
+        (false, true) => {
+            "mend the nodes that are down, or run `redfence recover` if they are gone for good"
+        }
+        (false, false) => "run `redfence ready`: locking resumes max_lease after all seats answer",
+    }
 }
 
 fn margin(status: &Status, working: usize) -> Option<Finding> {

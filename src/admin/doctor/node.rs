@@ -40,6 +40,12 @@ fn unusable(failure: &Failure) -> Finding {
             ("role", "make it an independent master, or use `redfence node replace`")
         }
         Failure::NewerFormat(_) => ("format", "install the release that the other clients run"),
+        _ if failure.to_string().contains("max number of clients") => {
+            ("connections", "raise `maxclients`, or close the connections that are idle")
+        }
+        _ if failure.to_string().contains("ertificate") => {
+            ("reachability", "check the certificates against docs/security.md")
+        }
         _ => ("reachability", "start it, mend the way to it, or use `redfence node replace`"),
     };
     Finding::warning(check, failure, advice)

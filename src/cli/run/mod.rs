@@ -16,21 +16,24 @@ mod sys;
 mod terminal;
 
 use std::{
-    ffi::OsString, io::ErrorKind, os::unix::process::ExitStatusExt, process::Command,
-    time::Duration,
+    convert::Infallible, ffi::OsString, future, io::ErrorKind, os::unix::process::ExitStatusExt,
+    pin::pin, process::Command, time::Duration,
 };
 
 use clap::ValueHint;
+use futures::StreamExt;
 use nix::{
     sys::signal::Signal::SIGINT,
     unistd::{Pid, getsid},
 };
-use redfence::{Client, Guard};
+use redfence::{Client, Error, Guard};
+use tokio::time::sleep;
 
 use super::{
     exit::{self, Exit, Result},
     output, parse,
     session::{Session, with_client},
+    status,
 };
 use guardian::Guardian;
 pub use signals::Signals;
@@ -106,6 +109,7 @@ impl Args {
             biased;
             signal = signals.next() => return Err(Exit::by_signal(signal as i32)),
             guard = self.acquire(client) => guard?,
+            never = mention_outage(client) => match never {},
         };
         command.env("REDFENCE_TOKEN", guard.token().to_string());
         command.env("REDFENCE_FENCE", guard.fence_name());
@@ -114,7 +118,11 @@ impl Args {
         // The outcome stands whatever becomes of the release. After an outage, its error is what
         // names the nodes.
         if let Err(error) = guard.release().await
-            && !matches!(outcome, Ok(Outcome::Stopped(Cause::Lost(_))))
+            && !matches!(
+                (&outcome, &error),
+                (Ok(Outcome::Stopped(Cause::Lost(_))), _)
+                    | (Ok(Outcome::Stopped(_)), Error::Lost(_))
+            )
         {
             output::note(format!("the lock could not be released: {error}"));
         }
@@ -144,6 +152,16 @@ impl Args {
             None => lock.lock().await,
         }
     }
+}
+
+/// Waiting for a busy lock is silent, as with `flock`. Waiting for the nodes is not.
+async fn mention_outage(client: &Client) -> Infallible {
+    sleep(Duration::from_millis(1500)).await;
+    let outages = client.admin().changes().filter(|status| future::ready(!status.has_quorum()));
+    if let Some(status) = pin!(outages).next().await {
+        output::note(format!("waiting for a quorum ({})", status::absentees(&status)));
+    }
+    future::pending().await
 }
 
 fn conclude(outcome: Outcome) -> Result {
