@@ -109,7 +109,8 @@ local function release(entries, op, _, outsider)
     e.node_expiry, e.cluster_expiry = now + horizon, upper + horizon
     insert(entries, e)
   end
-  -- An offer must be a vote that needs no confirming (P1, P2), and would leave a plain key behind.
+  -- An offer must be a vote that needs no confirming (P1, P2). With plain keys none is made, as it
+  -- would set a key that its owner never deletes.
   local is_vote = phase == READY and not outdated and op.token > floor
   call_next(entries, outsider, is_vote and op.ttl == 0 and plain == 0 and op)
   return DONE
