@@ -62,6 +62,6 @@ impl Seen {
             Event::Missed { messages } => ("missed", format!("{messages} messages came too fast")),
             other => ("other", format!("{other:?}")),
         };
-        output::row(&[&self.time, what, &details], [0, 8, 0])
+        output::row(&[self.time.as_str(), what, &details], [0, 8, 0])
     }
 }
