@@ -1,6 +1,6 @@
 //! Each mistake gets an error of its own, without waiting, and leaves nothing on the nodes.
 
-use std::time::Duration;
+use std::{env, process::Command, time::Duration};
 
 use redfence::{Client, Config, Error, Lock, Owner, limits, testing::LocalCluster};
 
@@ -60,6 +60,21 @@ async fn bad_arguments_are_refused_before_any_node_is_asked() {
 
     cluster.thaw(0).await;
     assert_eq!(names_on(&cluster, 0).await, [""; 0]);
+}
+
+/// Runs the tests of the limits again, with 64 MiB for the heap and the stacks.
+#[test]
+fn what_is_past_a_limit_is_refused_under_a_cap_on_memory() {
+    for test in [
+        "bad_input::bad_arguments_are_refused_before_any_node_is_asked",
+        "bad_input::a_lease_or_shortest_hold_may_reach_max_lease_but_not_pass_it",
+        "waiting::a_full_queue_is_refused_and_its_holder_is_not_disturbed",
+    ] {
+        let mut capped = Command::new("sh");
+        capped.args(["-c", r#"ulimit -d 65536 && exec "$0" --exact "$1""#]);
+        let ended = capped.arg(env::current_exe().unwrap()).arg(test).output().unwrap();
+        assert!(String::from_utf8_lossy(&ended.stdout).contains("ok. 1 passed"), "{ended:?}");
+    }
 }
 
 #[track_caller]

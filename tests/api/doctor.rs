@@ -25,6 +25,14 @@ fn find<'a>(diagnosis: &'a Diagnosis, check: &str) -> Option<&'a Finding> {
     diagnosis.findings.iter().find(|finding| finding.check == check)
 }
 
+/// Checks that the first finding is critical, and has `words` in its problem or its advice.
+#[track_caller]
+fn stops(diagnosis: &Diagnosis, check: &str, words: &str) {
+    let worst = &diagnosis.findings[0];
+    assert_eq!((worst.severity, worst.check), (Severity::Critical, check));
+    assert!(worst.problem.contains(words) || worst.advice.contains(words), "{worst:?}");
+}
+
 /// Checks for a warning that has `words` in its problem or its advice.
 #[track_caller]
 fn warns(diagnosis: &Diagnosis, check: &str, node: Option<String>, words: &str) {
@@ -76,8 +84,7 @@ async fn each_dead_node_costs_one_spare_failure() {
     cluster.kill(2).await;
     let diagnosis = diagnose(cluster.config()).await;
     assert_eq!(diagnosis.spare_failures, None);
-    let worst = &diagnosis.findings[0];
-    assert_eq!((worst.severity, worst.check), (Severity::Critical, "quorum"));
+    stops(&diagnosis, "quorum", "redfence recover");
     assert!(matches!(diagnosis.fault, Some(Error::NoQuorum { needed: 2, .. })));
 }
 
@@ -93,7 +100,7 @@ async fn too_few_seats_and_an_even_number_are_pointed_out() {
 async fn blank_nodes_are_examined_and_stay_blank() {
     let cluster = LocalCluster::builder().nodes(1).uninitialised().start().await.unwrap();
     let diagnosis = diagnose(cluster.config()).await;
-    assert_eq!(find(&diagnosis, "initialised").unwrap().severity, Severity::Critical);
+    stops(&diagnosis, "initialised", "redfence init");
     assert!(matches!(diagnosis.fault, Some(Error::NotInitialised)));
     assert!(diagnosis.nodes[0].version.is_some() && find(&diagnosis, "shared_host").is_none());
     assert_eq!(command::<usize>(&cluster, 0, &["DBSIZE"]).await, 0);
@@ -117,7 +124,39 @@ async fn nodes_that_lost_their_state_do_not_count() {
     cluster.flush(1).await;
     let diagnosis = diagnose(cluster.config()).await;
     warns(&diagnosis, "state", Some(cluster.address(0)), "redfence ready");
+    stops(&diagnosis, "quorum", "resumes max_lease after");
     assert_eq!(diagnosis.spare_failures, None);
+}
+
+#[tokio::test]
+async fn a_list_that_names_one_server_twice_or_mixes_clusters_stops_everything() {
+    let ((one, []), (other, [])) = (start(1).await, start(1).await);
+    let twice = Config::new([one.address(0), format!("localhost:{}", one.port(0))]).unwrap();
+    stops(&diagnose(twice).await, "configuration", "the same server");
+    let mixed = Config::new([one.address(0), other.address(0)]).unwrap();
+    stops(&diagnose(mixed).await, "configuration", "different clusters");
+}
+
+#[tokio::test]
+async fn a_node_with_no_connection_left_is_not_taken_for_a_dead_one() {
+    let (cluster, []) = start(3).await;
+    let mut last = cluster.connection(0).await;
+    let fill = redis::cmd("CONFIG").arg(&["SET", "maxclients", "1"]).clone();
+    fill.exec_async(&mut last).await.unwrap();
+    let diagnosis = diagnose(cluster.config()).await;
+    warns(&diagnosis, "connections", Some(cluster.address(0)), "raise `maxclients`");
+    assert_eq!(diagnosis.spare_failures, Some(0));
+}
+
+#[tokio::test]
+#[cfg(feature = "tls")]
+async fn a_certificate_from_another_authority_is_named() {
+    let (ours, theirs) = (crate::pki::Pki::new(), crate::pki::Pki::new());
+    let cluster = LocalCluster::builder().nodes(1).uninitialised();
+    let cluster = cluster.server_args(theirs.server_args("no")).start().await.unwrap();
+    let url = format!("rediss://{}", cluster.address(0));
+    let diagnosis = diagnose(Config::new([&url]).unwrap().tls_ca_file(ours.path("ca"))).await;
+    warns(&diagnosis, "reachability", Some(url), "check the certificates");
 }
 
 #[tokio::test]
@@ -152,6 +191,7 @@ async fn nodes_that_answer_but_refuse_writes_do_not_count() {
     let diagnosis = diagnose(cluster.config()).await;
     warns(&diagnosis, "writes", Some(cluster.address(2)), "mend its disk");
     assert_eq!((diagnosis.working, diagnosis.spare_failures), (1, None));
+    stops(&diagnosis, "quorum", "as the other findings say");
 }
 
 #[tokio::test]
