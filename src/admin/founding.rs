@@ -167,7 +167,8 @@ pub(super) fn check_usable(view: &View, node: &Node) -> Result<()> {
     let misfit = |failure| Err(Error::Config(node.blame(failure).to_string()));
     match node.health.as_ref().err().cloned() {
         None if view.standing(node) == Some(Standing::Foreign) => {
-            misfit(Failure::NoVote("it belongs to another cluster"))
+            let address = node.endpoint.address();
+            Err(Error::Config(format!("{address} belongs to another cluster: check the address")))
         }
         None | Some(Failure::Connecting) => Ok(()),
         Some(failure @ (Failure::NotMaster(_) | Failure::NewerFormat(_))) => misfit(failure),

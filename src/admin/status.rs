@@ -195,14 +195,6 @@ fn state_of(view: &View, node: Option<&Node>, place: Option<usize>) -> (NodeStat
     (state, Some(reason.to_owned()))
 }
 
-/// Whether some node is only being dialled, or brought into the new epoch.
-fn is_between_states(view: &View) -> bool {
-    view.members().into_iter().flatten().any(|node| {
-        matches!(node.health, Err(Failure::Connecting))
-            || view.standing(node) == Some(Standing::Behind)
-    })
-}
-
 impl Admin {
     /// Looks at every node. It fails only if the credentials are refused or the configuration does
     /// not fit; an outage, or a cluster that is not initialised, shows in the result.
@@ -244,7 +236,7 @@ impl Admin {
             };
             loop {
                 watcher.until(is_news).await.ok()?;
-                let _ = timeout(PASSING, watcher.until(|view| !is_between_states(view))).await;
+                let _ = timeout(PASSING, watcher.until(|view| !view.is_between_states())).await;
                 let view = watcher.view();
                 if is_news(&view) && !view.stopped {
                     let next = status(&view);

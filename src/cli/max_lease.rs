@@ -21,7 +21,10 @@ impl Args {
         session
             .with_admin(async |admin| {
                 admin.set_max_lease(self.max_lease).await?;
-                Ok(output::line(format!("max_lease is {}.", format_duration(self.max_lease)))?)
+                Ok(output::line(format!(
+                    "max_lease is {}. If most nodes lose their state, locking stops for that long.",
+                    format_duration(self.max_lease)
+                ))?)
             })
             .await
     }

@@ -10,6 +10,9 @@ use std::{
 use serde::Serialize;
 use tokio::time::timeout;
 
+/// A wait that takes this long is worth a word.
+pub const A_WHILE: Duration = Duration::from_millis(1500);
+
 /// Prints a line of the result.
 pub fn line(text: impl Display) -> io::Result<()> {
     writeln!(io::stdout(), "{}", printable(text))
@@ -45,7 +48,7 @@ pub fn note(text: impl Display) {
 /// Awaits `work`, and says what it is waiting for if that takes a while.
 pub async fn patiently<T>(notice: &str, work: impl Future<Output = T>) -> T {
     let mut work = pin!(work);
-    if let Ok(value) = timeout(Duration::from_millis(1500), &mut work).await {
+    if let Ok(value) = timeout(A_WHILE, &mut work).await {
         return value;
     }
     note(notice);

@@ -61,7 +61,7 @@ pub(super) struct Link {
     resumed: bool,
     /// Releases, and when each was first sent.
     owed: VecDeque<(Item, Moment)>,
-    offer_at: Moment,
+    repay_at: Moment,
 }
 
 impl Link {
@@ -76,7 +76,7 @@ impl Link {
             reached: seq,
             resumed: false,
             owed: VecDeque::new(),
-            offer_at: Moment::ORIGIN,
+            repay_at: Moment::ORIGIN,
         }
     }
 
@@ -106,7 +106,7 @@ impl Link {
         route: Result<&Connection, Failure>,
     ) -> Vec<Landing> {
         self.gate = Connection::gate(stamp, &self.incarnation);
-        self.offer_at = Moment::ORIGIN;
+        self.repay_at = Moment::ORIGIN;
         // Votes count only from the very server that was admitted.
         let route = route.and_then(|connection| match connection.failure() {
             Some(failure) => Err(failure.clone()),
@@ -166,7 +166,7 @@ impl Link {
             self.reached = self.reached.max(flight.seq);
             self.resumed = is_unknown;
         } else {
-            self.offer_at = clock::now() + OWED_RETRY;
+            self.repay_at = clock::now() + OWED_RETRY;
         }
         if !is_taken {
             self.owe(&flight.items, flight.sent);
@@ -193,13 +193,13 @@ impl Link {
         }
     }
 
-    fn can_offer(&self) -> bool {
+    fn can_repay(&self) -> bool {
         self.route.is_ok() && !self.owed.is_empty() && self.flights.len() <= WINDOW
     }
 
     /// The next batch of missed releases, if it is time for one.
     pub(super) fn take_owed(&mut self, now: Moment) -> Option<Vec<Item>> {
-        if !self.can_offer() || now < self.offer_at {
+        if !self.can_repay() || now < self.repay_at {
             return None;
         }
         let (mut items, mut room) = (Vec::new(), Room::default());
@@ -215,6 +215,6 @@ impl Link {
 
     pub(super) fn next_deadline(&self, timeout: Duration) -> Moment {
         let late = self.flights.front().map_or(Moment::NEVER, |flight| flight.sent + timeout);
-        if self.can_offer() { late.min(self.offer_at) } else { late }
+        if self.can_repay() { late.min(self.repay_at) } else { late }
     }
 }

@@ -47,12 +47,17 @@ impl View {
 
     /// The error for an operation that these nodes have left without a quorum.
     pub(crate) fn short_of_quorum(&self, nodes: Vec<NodeFailure>) -> Error {
-        let seats = self.members().len();
-        let denied = nodes.iter().filter(|node| matches!(node.failure, Failure::Denied(_)));
-        if denied.count() >= cover(seats) {
+        if self.is_locked_out(&nodes) {
             return Error::Auth { nodes };
         }
+        let seats = self.members().len();
         Error::NoQuorum { needed: majority(seats), seats, nodes }
+    }
+
+    /// Whether the denials among these failures are enough to rule out a quorum.
+    fn is_locked_out(&self, nodes: &[NodeFailure]) -> bool {
+        let denied = nodes.iter().filter(|node| matches!(node.failure, Failure::Denied(_)));
+        denied.count() >= cover(self.members().len())
     }
 
     /// The roster, if a quorum of it is ready.
@@ -76,7 +81,7 @@ impl View {
             members.iter().flatten().filter_map(|node| Some(node.blame(failure(node)?))).collect()
         };
         let denied = failing(|failure| matches!(failure, Failure::Denied(_)));
-        if denied.len() >= fatal {
+        if self.is_locked_out(&denied) {
             return Some(Error::Auth { nodes: denied });
         }
         let newer = failing(|failure| matches!(failure, Failure::NewerFormat(_)));

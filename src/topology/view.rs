@@ -97,13 +97,19 @@ impl View {
         self.nodes.iter().all(|node| node.swept || node.health.is_err())
     }
 
-    /// Whether a seat is about to be ready, or to be dialled, so that it is too early to count.
-    pub(crate) fn is_in_flux(&self) -> bool {
+    /// Whether a member is only being dialled, or brought into the new epoch.
+    pub(crate) fn is_between_states(&self) -> bool {
         self.members().into_iter().flatten().any(|node| {
             matches!(node.health, Err(Failure::Connecting))
                 || self.standing(node) == Some(Standing::Behind)
-                || self.standing(node) == Some(Standing::Learner) && self.can_copy()
         })
+    }
+
+    /// Whether a seat is about to be ready, or to be dialled, so that it is too early to count.
+    pub(crate) fn is_in_flux(&self) -> bool {
+        let is_learning = |node| self.standing(node) == Some(Standing::Learner);
+        self.is_between_states()
+            || self.members().into_iter().flatten().any(is_learning) && self.can_copy()
     }
 
     /// Whether enough nodes are ready for a learner to take its copy.

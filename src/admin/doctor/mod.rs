@@ -121,7 +121,7 @@ impl Admin {
         let working = status.seats - idle.len();
         let spare_failures = working.checked_sub(status.quorum);
         let fault = view.check_distinct().err().or_else(|| view.fault());
-        let fault = fault.or_else(|| spare_failures.is_none().then(|| outage(&status, idle)));
+        let fault = fault.or_else(|| spare_failures.is_none().then(|| view.short_of_quorum(idle)));
 
         let mut findings = cluster::findings(&status, working, fault.as_ref(), &hosts);
         findings.extend(patients.iter().flat_map(|patient| node::findings(patient, config)));
@@ -137,15 +137,6 @@ impl Admin {
             None => Err(Failure::Unreachable("its address cannot be dialled".into())),
         };
         Patient { status, checkup }
-    }
-}
-
-fn outage(status: &Status, nodes: Vec<NodeFailure>) -> Error {
-    let denied = nodes.iter().filter(|node| matches!(node.failure, Failure::Denied(_)));
-    if status.seats - denied.count() < status.quorum {
-        Error::Auth { nodes }
-    } else {
-        Error::NoQuorum { needed: status.quorum, seats: status.seats, nodes }
     }
 }
 

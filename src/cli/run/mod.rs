@@ -156,7 +156,7 @@ impl Args {
 
 /// Waiting for a busy lock is silent, as with `flock`. Waiting for the nodes is not.
 async fn mention_outage(client: &Client) -> Infallible {
-    sleep(Duration::from_millis(1500)).await;
+    sleep(output::A_WHILE).await;
     let outages = client.admin().changes().filter(|status| future::ready(!status.has_quorum()));
     if let Some(status) = pin!(outages).next().await {
         output::note(format!("waiting for a quorum ({})", status::absentees(&status)));
