@@ -1,7 +1,6 @@
 //! The largest and the smallest use: very many locks in one client, and one lock in one command.
 
 use std::{
-    pin::pin,
     process::{Command, Stdio},
     time::{Duration, Instant},
 };
@@ -21,12 +20,10 @@ fn resident() -> Outcome<f64> {
     Ok(String::from_utf8(ps.stdout)?.trim().parse::<f64>()? * 1024.0)
 }
 
-/// Holds locks for longer than their lease, so that each must be renewed, and lists them.
+/// Holds locks for longer than their lease, so that each must be renewed.
 pub async fn held(cluster: &LocalCluster) -> Outcome<()> {
-    println!(
-        "| Locks | Lease | Lost | Client bytes each | Node bytes each | Listing, s | Listing, MiB |"
-    );
-    println!("|--:|--:|--:|--:|--:|--:|--:|");
+    println!("| Locks | Lease | Lost | Client bytes each | Node bytes each |");
+    println!("|--:|--:|--:|--:|--:|");
     let client = cluster.client().await?;
     let (ours, theirs) = (resident()?, info(cluster, 0, "used_memory").await?);
     for (count, lease) in [(100_000, Duration::from_secs(6)), (1_000_000, Duration::from_secs(30))]
@@ -35,23 +32,11 @@ pub async fn held(cluster: &LocalCluster) -> Outcome<()> {
             async |n| client.mutex(format!("trade:order:create:{n}")).lease(lease).lock().await;
         let guards: Vec<_> =
             stream::iter(0..count).map(take).buffer_unordered(1024).try_collect().await?;
-        let taken = tokio::time::Instant::now();
-
-        let (before, mut listed) = (resident()?, 0);
-        let mut locks = pin!(client.admin().locks("*"));
-        while locks.try_next().await?.is_some() {
-            listed += 1;
-        }
-        let (listing, grown) = (taken.elapsed().as_secs_f64(), (resident()? - before) / 1048576.0);
-        assert!(listed >= count, "only {listed} of {count} locks were listed");
-
-        tokio::time::sleep_until(taken + lease).await;
+        tokio::time::sleep(lease).await;
         let lost = guards.iter().filter(|guard| !guard.is_held()).count();
         let client_bytes = (resident()? - ours) / count as f64;
         let node_bytes = (info(cluster, 0, "used_memory").await? - theirs) / count as f64;
-        println!(
-            "| {count} | {lease:?} | {lost} | {client_bytes:.0} | {node_bytes:.0} | {listing:.1} | {grown:.0} |"
-        );
+        println!("| {count} | {lease:?} | {lost} | {client_bytes:.0} | {node_bytes:.0} |");
         stream::iter(guards)
             .for_each_concurrent(1024, async |guard| drop(guard.release().await))
             .await;

@@ -1,9 +1,9 @@
-//! How long a node that restarts empty takes to vote again, and what that costs.
+//! What it costs to list very many locks, and to readmit a node that restarts empty.
 //!
-//! `cargo bench --bench readmission -- [LOCKS]...` first restarts five nodes in turn under one
-//! holder. Then, for each number of live locks (by default 100,000 and 1,000,000), it restarts one
-//! node of five while a task takes and releases other names. Times run from the node's first
-//! answer. `cargo test` only tries it with a few locks. The client's memory is read from `/proc`.
+//! `cargo bench --bench upkeep -- [LOCKS]...` first restarts five nodes in turn under one holder.
+//! Then, for each number of live locks (by default 100,000 and 1,000,000), it lists them and restarts
+//! one node of five, while a task takes and releases other names. A restart is timed from the node's
+//! first answer. `cargo test` only tries it with a few locks. The client's memory is read from `/proc`.
 
 use std::{
     env,
@@ -22,7 +22,7 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 const NODES: usize = 5;
 const LEASE: Duration = Duration::from_secs(3600);
 /// Tells a child process how many locks to take.
-const FILL: &str = "READMISSION_FILL";
+const FILL: &str = "UPKEEP_FILL";
 /// Between two cycles of the task that locks meanwhile.
 const PAUSE: Duration = Duration::from_millis(1);
 
@@ -39,7 +39,7 @@ async fn main() -> Result<()> {
     }
     restart_in_turn().await?;
     for locks in sizes {
-        readmit_under(locks).await?;
+        work_under(locks).await?;
     }
     Ok(())
 }
@@ -82,7 +82,7 @@ async fn restart_in_turn() -> Result<()> {
     Ok(guard.release().await?)
 }
 
-/// Leaves live locks behind, so that the parent's memory is that of the healer alone.
+/// Leaves live locks behind, so that the parent's memory is that of the upkeep alone.
 async fn fill(locks: u64) -> Result<()> {
     let client = Client::connect(Config::from_env()?.timeout(Duration::from_secs(30))).await?;
     client.admin().ready().await?;
@@ -93,7 +93,7 @@ async fn fill(locks: u64) -> Result<()> {
     process::exit(0)
 }
 
-async fn readmit_under(locks: u64) -> Result<()> {
+async fn work_under(locks: u64) -> Result<()> {
     let cluster = start().await?;
     let mut filler = tokio::process::Command::new(env::current_exe()?);
     filler.env(FILL, locks.to_string()).env("REDFENCE_NODES", cluster.urls().join(","));
@@ -102,31 +102,50 @@ async fn readmit_under(locks: u64) -> Result<()> {
     }
     let client = cluster.client().await?;
     client.admin().ready().await?;
-    for node in 0..NODES {
-        cmd("SLOWLOG").arg("RESET").exec_async(&mut cluster.connection(node).await).await?;
+
+    println!("\n{locks} live locks, listed");
+    let names = client.admin().locks("order:*");
+    let count = async { Ok(names.try_fold(0, async |count, _| Ok(count + 1)).await?) };
+    let listed: u64 = beside_locking(&cluster, &client, count).await?;
+    if listed < locks {
+        return Err(format!("only {listed} of {locks} locks were listed").into());
     }
 
-    // Writing 5 resets the peak.
-    fs::write("/proc/self/clear_refs", "5")?;
-    let before = peak_client_megabytes()?;
-    let (mut cycles, mut errors) = (Vec::new(), 0);
+    println!("\n{locks} live locks, copied to a node that restarted");
     cluster.restart(0).await;
-    let took = tokio::select! {
-        took = until_ready(&cluster, 0) => took?,
-        () = keep_locking(&client, &mut cycles, &mut errors) => unreachable!("it never ends"),
-    };
-    let peak = peak_client_megabytes()?;
-
+    beside_locking(&cluster, &client, until_ready(&cluster, 0)).await?;
     let copied = client.admin().status().await?.nodes[0].names.unwrap_or_default();
     if copied < locks {
         return Err(format!("the node is ready with {copied} of {locks} locks").into());
     }
-    let per_lock = took.as_secs_f64() * 1e6 / locks as f64;
-    println!("\n{locks} live locks: ready after {took:.2?} ({per_lock:.1} µs a lock)");
-    println!("  client memory: {before:.1} MB before, {peak:.1} MB at the peak");
     let (target, source) = (node_megabytes(&cluster, 0).await?, node_megabytes(&cluster, 1).await?);
     println!("  node memory at the peak: {target:.1} MB readmitted, {source:.1} MB on another");
-    let slow = slow_commands(&cluster).await?;
+    Ok(())
+}
+
+/// Does `work`, and prints what it cost the client, the nodes and a task that locks meanwhile.
+async fn beside_locking<T>(
+    cluster: &LocalCluster,
+    client: &Client,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    for node in 0..NODES {
+        cmd("SLOWLOG").arg("RESET").exec_async(&mut cluster.connection(node).await).await?;
+    }
+    // Writing 5 resets the peak.
+    fs::write("/proc/self/clear_refs", "5")?;
+    let (before, began) = (peak_client_megabytes()?, Instant::now());
+    let (mut cycles, mut errors) = (Vec::new(), 0);
+    let result = tokio::select! {
+        result = work => result?,
+        () = keep_locking(client, &mut cycles, &mut errors) => unreachable!("it never ends"),
+    };
+    println!("  took {:.2?}", began.elapsed());
+    println!(
+        "  client memory: {before:.1} MB before, {:.1} MB at the peak",
+        peak_client_megabytes()?
+    );
+    let slow = slow_commands(cluster).await?;
     let over = slow.iter().filter(|&&took| took > Duration::from_millis(5)).count();
     println!(
         "  longest script or command on any node: {:.1?} ({over} took over 5 ms)",
@@ -139,7 +158,7 @@ async fn readmit_under(locks: u64) -> Result<()> {
         "  locking meanwhile: {} cycles, {errors} errors, p50 {p50:.1?}, p99 {p99:.1?}, max {max:.1?}",
         cycles.len()
     );
-    Ok(())
+    Ok(result)
 }
 
 async fn keep_locking(client: &Client, cycles: &mut Vec<Duration>, errors: &mut u64) {
