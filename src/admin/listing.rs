@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use futures::{Stream, TryStreamExt, future::join_all, stream};
+use futures::{Stream, StreamExt, TryStreamExt, future::join_all, stream};
 use serde::Serialize;
 use wildmatch::WildMatch;
 
@@ -184,12 +184,17 @@ impl Panel {
                 names.retain(|_| earlier.next().is_some_and(|(_, entries)| entries.is_empty()));
             }
         }
+        Ok((self.describe(&names).await?, page.next))
+    }
+
+    /// Those of `names` that are held or waited for.
+    async fn describe(&self, names: &[&str]) -> Result<Vec<LockInfo>> {
         if names.is_empty() {
-            return Ok((Vec::new(), page.next));
+            return Ok(Vec::new());
         }
-        let testimony = self.read(&names).await?;
+        let testimony = self.read(names).await?;
         let locks = names.iter().enumerate().filter_map(|(at, name)| testimony.describe(at, name));
-        Ok((locks.collect(), page.next))
+        Ok(locks.collect())
     }
 }
 
@@ -270,9 +275,16 @@ impl Admin {
     /// Lists the locks whose names match `pattern`, in which `*` is any text and `?` any character.
     ///
     /// It streams in bounded memory, in no order, and is no snapshot: a lock that changes meanwhile
-    /// may be missed or listed twice.
+    /// may be missed or listed twice. A pattern with a wildcard goes through all names.
     pub fn locks(&self, pattern: &str) -> impl Stream<Item = Result<LockInfo>> + Send + use<> {
-        let (admin, pattern) = (self.clone(), WildMatch::new(pattern));
+        let admin = self.clone();
+        if !pattern.contains(['*', '?']) {
+            let name = pattern.to_owned();
+            let one = async move { Panel::of(admin.look().await?)?.describe(&[&name]).await };
+            let one = stream::once(one).map_ok(|locks| stream::iter(locks).map(Ok));
+            return one.try_flatten().left_stream();
+        }
+        let pattern = WildMatch::new(pattern);
         let panel =
             async move { Ok::<_, Error>((Panel::of(admin.look().await?)?, admin, pattern)) };
         let scan = |(panel, admin, pattern): (Panel, Self, WildMatch)| {
@@ -288,7 +300,7 @@ impl Admin {
                 Ok(Some((stream::iter(locks.into_iter().map(Ok)), state)))
             })
         };
-        stream::once(panel).map_ok(scan).try_flatten().try_flatten()
+        stream::once(panel).map_ok(scan).try_flatten().try_flatten().right_stream()
     }
 
     /// Revokes the lock's holders, and returns them. They are told at once, and cannot renew.

@@ -27,6 +27,22 @@ async fn a_listing_shows_holders_and_waiters_in_order() {
 }
 
 #[tokio::test]
+async fn one_name_is_listed_without_a_scan() {
+    let (cluster, [client]) = start(1).await;
+    let guard = client.mutex("a").lock().await.unwrap();
+    let _longer = client.mutex("ab").lock().await.unwrap();
+    command::<()>(&cluster, 0, &["ACL", "SETUSER", "default", "-hscan"]).await;
+
+    let listed = locks(&client.admin(), "a").await;
+    let [lock] = listed.as_slice() else { panic!("{listed:?}") };
+    assert_eq!((lock.name.as_str(), lock.holders[0].token), ("a", guard.token()));
+    for absent in ["b", "", "gate", &"a".repeat(100_000)] {
+        assert!(locks(&client.admin(), absent).await.is_empty());
+    }
+    assert!(soon(pin!(client.admin().locks("a*")).next()).await.unwrap().is_err());
+}
+
+#[tokio::test]
 async fn a_listing_has_each_of_many_locks_once_while_nodes_are_down() {
     let (cluster, [client]) = start(5).await;
     let names: Vec<_> = (0..1500).map(|n| format!("{n:04}")).collect();
