@@ -20,6 +20,8 @@ impl View {
         let contact = node.health.as_ref().map_err(Failure::clone)?;
         match contact.report.seen.standing(self.roster.as_deref()) {
             Standing::Ready | Standing::Learner | Standing::Behind => Ok(&contact.connection),
+            // The new roster may have admitted it since. Another look is on its way.
+            _ if contact.report.asked < self.changed => Err(Failure::Changing),
             Standing::Candidate => Err(Failure::NoVote("it is waiting to be admitted")),
             Standing::Dropped | Standing::Retired => Err(Failure::NoVote("it has left the roster")),
             Standing::Lost(reason) => Err(Failure::NoVote(reason)),

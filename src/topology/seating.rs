@@ -4,15 +4,23 @@ use std::sync::{Arc, Weak};
 
 use super::{Node, View};
 use crate::{
-    Config, Failure,
+    Config, Failure, clock,
     config::Endpoint,
-    protocol::{choice, record::Standing, roster::Roster},
+    protocol::{choice, record::Standing, roster::Roster, time::Moment},
 };
 
 impl View {
     pub(super) fn new(config: &Config) -> Self {
         let (nodes, seats) = (Vec::new(), Vec::new());
-        let mut view = Self { roster: None, nodes, stopped: false, seats, watched: 0, next_id: 0 };
+        let mut view = Self {
+            roster: None,
+            changed: Moment::ORIGIN,
+            nodes,
+            stopped: false,
+            seats,
+            watched: 0,
+            next_id: 0,
+        };
         for endpoint in &config.nodes {
             view.add(endpoint.clone()).configured = true;
         }
@@ -63,7 +71,9 @@ impl View {
         let is_news = |old: &Arc<Roster>| old.cluster != roster.cluster || old.stamp < roster.stamp;
         if self.roster.as_ref().is_none_or(is_news) {
             tracing::debug!(epoch = roster.stamp.epoch.0, seats = roster.seats.len(), "new roster");
-            self.roster = Some(Arc::new(roster));
+            if self.roster.replace(Arc::new(roster)).is_some() {
+                self.changed = clock::now();
+            }
             self.nodes.iter().filter(|node| node.tried).for_each(|node| node.wake.notify_one());
             self.fill_seats();
         }

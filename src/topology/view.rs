@@ -9,13 +9,15 @@ use crate::{
         quorum::{Seats, majority},
         record::Standing,
         roster::Roster,
-        time::{Bounds, Reading},
+        time::{Bounds, Moment, Reading},
     },
 };
 
 #[derive(Clone)]
 pub(crate) struct View {
     pub(crate) roster: Option<Arc<Roster>>,
+    /// When the roster took the place of another.
+    pub(super) changed: Moment,
     pub(crate) nodes: Vec<Node>,
     pub(crate) stopped: bool,
     /// For each seat, the place in `nodes` of the node that fills it.

@@ -1,13 +1,20 @@
 //! Adding, removing and replacing nodes, and changing `max_lease`, under live traffic.
 
-use redfence::{Error, NodeState, testing::LocalCluster};
+use std::pin::pin;
+
+use futures::StreamExt;
+use redfence::{
+    Error, NodeState,
+    testing::{Direction, LocalCluster},
+};
+use tokio::time::timeout;
 
 use super::{
     LONG, SHORT, assert_refused, assert_seats, cluster, listing, operator, record, renewal,
     traffic::{Holding, Traffic},
     until_state,
 };
-use crate::support::{command, connect, eventually, ready_client, secs, soon};
+use crate::support::{command, connect, eventually, ms, ready_client, secs, soon};
 
 #[tokio::test]
 async fn all_five_nodes_are_replaced_under_a_holder_that_knows_only_the_old_ones() {
@@ -132,6 +139,29 @@ async fn a_retired_node_can_be_added_again() {
     }
     assert_seats(&admin, &cluster, 0..3).await;
     traffic.assert_undisturbed().await;
+}
+
+#[tokio::test]
+async fn a_node_that_was_added_again_is_not_judged_by_an_earlier_look() {
+    let cluster = cluster(3, LONG).await;
+    let network = cluster.proxied();
+    let client = connect(network.config()).await;
+    let admin = operator(cluster.config()).await;
+    soon(admin.remove_node(&cluster.url(0))).await.unwrap();
+    let status = soon(client.admin().status()).await.unwrap();
+    assert!(status.nodes.iter().any(|node| node.state == NodeState::Retired));
+
+    // The client hears of the new roster from the others, and then needs the node for a quorum.
+    network.stall(0, Direction::Requests);
+    soon(admin.add_node(&cluster.url(0))).await.unwrap();
+    assert!(soon(client.admin().changes().any(async |status| status.seats == 3)).await);
+    cluster.kill(1).await;
+    let lock = client.mutex("a");
+    let mut attempt = pin!(lock.try_lock());
+    let early = timeout(ms(300), &mut attempt).await;
+    assert!(early.is_err(), "{early:?}");
+    network.heal(0);
+    assert!(soon(attempt).await.unwrap().is_held());
 }
 
 #[tokio::test]
