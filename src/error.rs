@@ -226,6 +226,13 @@ pub enum Failure {
     Taken,
 }
 
+impl Failure {
+    /// Whether the node may well vote in a moment.
+    pub(crate) fn is_passing(&self) -> bool {
+        matches!(self, Self::Changing | Self::Connecting)
+    }
+}
+
 /// Shows failures as a list in parentheses, or nothing if there are none.
 struct Listed<'a>(&'a [NodeFailure]);
 

@@ -248,7 +248,7 @@ impl Engine {
         lease.awaited = None;
         match (&lease.stage, error) {
             (Stage::Bidding(_), error @ Error::NoQuorum { .. }) => {
-                self.bid_without_quorum(lease, error, self.view.is_settled());
+                self.bid_without_quorum(lease, error, self.view.is_outage_firm());
             }
             (Stage::Bidding(_), error) => self.fail_line(lease, &error),
             (Stage::Holding(_), _) => self.renewal_failed(lease, Vec::new()),

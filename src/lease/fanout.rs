@@ -264,7 +264,7 @@ impl Round {
     fn fail(&mut self, seat: usize, failure: Failure) {
         telemetry::batch_failed(&self.addresses[seat], &failure);
         self.turnout.failed.insert(seat);
-        if matches!(failure, Failure::Changing | Failure::Connecting) {
+        if failure.is_passing() {
             self.turnout.changing.insert(seat);
         }
         self.failures.push((seat, failure));

@@ -29,6 +29,13 @@ impl View {
         }
     }
 
+    /// Whether a quorum would still be missing once the passing failures had passed.
+    pub(crate) fn is_outage_firm(&self) -> bool {
+        let seats = self.members().len();
+        let gone = (0..seats).filter(|&place| self.route(place).is_err_and(|f| !f.is_passing()));
+        self.is_settled() && (self.roster.is_none() || gone.count() >= cover(seats))
+    }
+
     /// The address by which messages call the member at `place`.
     pub(crate) fn address(&self, place: usize) -> &str {
         let hint = || Some(self.roster.as_ref()?.seats[place].address.as_str());
