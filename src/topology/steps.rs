@@ -30,7 +30,7 @@ pub(crate) enum Setback {
 impl Setback {
     pub(super) fn on(node: &Node) -> impl Fn(Failure) -> Self {
         |failure| match failure {
-            Failure::Changing | Failure::Connecting => Self::Overtaken,
+            failure if failure.is_passing() => Self::Overtaken,
             failure => Self::Node(node.blame(failure)),
         }
     }
